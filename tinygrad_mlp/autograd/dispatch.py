@@ -1,0 +1,124 @@
+"""The one place where an op meets Tensors: compute the value, and record the node."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import tensor as tensors  # still loading: Tensor's methods come here
+from tinygrad_mlp.autograd.arrays import as_array
+from tinygrad_mlp.autograd.mode import mode
+from tinygrad_mlp.autograd.op import Elementwise, Op, Operand
+from tinygrad_mlp.autograd.ops import shapes
+from tinygrad_mlp.autograd.storage import COMPILED, tick
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.autograd.tensor import Tensor
+
+# The bits of Tensor._needs.
+GRADIENT = 1
+SEVERED = 2  # it would need a gradient, but its graph stayed inside a compiled function
+
+NO_PARAMS: dict[str, Any] = {}
+NUMBERS = (float, int, bool)  # these exact types never widen a dtype
+
+
+def wrap(value: Any) -> Tensor:
+    """A constant Tensor around `value`, with no copy and no check."""
+    tensor = object.__new__(tensors.Tensor)
+    tensor._value = value
+    tensor._needs = 0
+    tensor._born = tick()
+    tensor._keeps_grad = False
+    tensor.op = tensor.name = tensor._grad = tensor._storage = None
+    tensor.parents = ()
+    tensor.params = NO_PARAMS
+    return tensor
+
+
+def as_tensor(data: Any) -> Tensor:
+    """`data` itself if it is a Tensor, or else a Tensor with a copy of it."""
+    operand = as_operand(data)
+    return operand if isinstance(operand, tensors.Tensor) else wrap(operand.copy())
+
+
+def as_operand(data: Any) -> Any:
+    """A Tensor or an array, with no copy. A list that holds Tensors is stacked, graph and all."""
+    if isinstance(data, Operand):
+        return data
+    if isinstance(data, list | tuple) and holds_tensor(data):
+        return apply(shapes.stack, *data, axis=0)
+    return as_array(data)
+
+
+def holds_tensor(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(issubclass(kind, Operand) for kind in set(map(type, data))) or (
+            bool(data) and isinstance(data[0], list | tuple) and any(map(holds_tensor, data))
+        )
+    return isinstance(data, Operand)
+
+
+def apply(op: Op, /, *inputs: Any, **params: Any) -> Tensor:
+    """Run `op` on Tensors, arrays or numbers, and record it if an input needs a gradient."""
+    values = []
+    needs = 0
+    for x in inputs:
+        if not isinstance(x, tensors.Tensor):
+            return _apply_to_mixed(op, inputs, params)
+        values.append(x._value)
+        needs |= x._needs
+    return _run(op, inputs, values, params, needs)
+
+
+def _apply_to_mixed(op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
+    numbers_stay = isinstance(op, Elementwise) and any(type(x) not in NUMBERS for x in inputs)
+    operands = [x if numbers_stay and type(x) in NUMBERS else as_operand(x) for x in inputs]
+    if op.views:
+        operands[0] = as_tensor(operands[0])
+    values = []
+    needs = 0
+    for x in operands:
+        if isinstance(x, tensors.Tensor):
+            needs |= x._needs
+            x = x._value
+        values.append(x)
+    out = _run(op, tuple(operands), values, params, needs)
+    if out.parents:
+        out.parents = tuple([_as_parent(x, out) for x in operands])
+        out._born = tick()
+    return out
+
+
+def _as_parent(x: Any, out: Tensor) -> Tensor:
+    if isinstance(x, tensors.Tensor):
+        return x
+    # An outside array is copied, because its owner may change it before backward.
+    return wrap(out._value.dtype.type(x) if type(x) in NUMBERS else x.copy())
+
+
+def _run(
+    op: Op, inputs: tuple[Any, ...], values: list[Any], params: dict[str, Any], needs: int
+) -> Tensor:
+    tracer = mode.tracer
+    try:
+        if tracer is None:
+            value = op.forward(*values, **params)
+        else:
+            value = tracer.evaluate(op, inputs, params)
+    except (ValueError, IndexError, TypeError) as error:
+        if op.hint is None:
+            raise
+        cause = error.__cause__ or error  # a forward that calls other ops restates only once
+        raise op.refusal(values, cause) from cause
+    out = wrap(value)
+    if op.views and not isinstance(value, np.generic):
+        out._storage = inputs[0]._shared_storage()
+    if needs and op.differentiable and mode.recording and value.dtype.kind == "f":
+        out._needs = needs
+        if needs & GRADIENT:
+            out.op, out.parents, out.params = op, inputs, params
+        else:
+            out.op = COMPILED
+    return out

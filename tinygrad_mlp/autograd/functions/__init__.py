@@ -1,0 +1,1 @@
+"""The public functions. Each checks and normalises its arguments, then applies an op."""

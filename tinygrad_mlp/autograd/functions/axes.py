@@ -1,0 +1,46 @@
+"""Checking the axes and shapes that users pass."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Shape
+
+Axis: TypeAlias = int | Sequence[int] | None
+
+
+def one_axis(name: str, axis: Any, shape: Shape, added: int = 0) -> int:
+    """`axis` counted from the front, in an array that has `added` more axes than `shape`."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"{name}: an axis is an integer, not {axis!r}")
+    position, ndim = operator.index(axis), len(shape) + added
+    if not -ndim <= position < ndim:
+        fix = f"Use one from {-ndim} to {ndim - 1}." if ndim else "A scalar has no axes."
+        raise np.exceptions.AxisError(f"{name}: shape {shape} has no axis {position}. {fix}")
+    return position % ndim
+
+
+def axes_in_order(name: str, axis: Any, shape: Shape, added: int = 0) -> Shape:
+    given = axis if isinstance(axis, tuple | list | range | np.ndarray) else (axis,)
+    axes = tuple([one_axis(name, each, shape, added) for each in given])
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{name}: {axis} repeats an axis of shape {shape}. List each once.")
+    return axes
+
+
+def sorted_axes(name: str, axis: Axis, shape: Shape) -> Shape:
+    """`axis` as a sorted tuple. None means every axis."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    return tuple(sorted(axes_in_order(name, axis, shape)))
+
+
+def as_shape(name: str, shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(
+            f"{name}: a shape is an integer or a tuple of them, not {shape!r}"
+        ) from None

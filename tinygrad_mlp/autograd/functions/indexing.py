@@ -1,0 +1,125 @@
+"""Basic, integer-array and boolean indexing."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.dispatch import NUMBERS, apply, as_operand, as_tensor
+from tinygrad_mlp.autograd.functions.axes import one_axis
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.autograd.ops import elementwise
+from tinygrad_mlp.autograd.ops import indexing as ops
+from tinygrad_mlp.autograd.ops.shapes import along
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.autograd.tensor import Tensor
+
+
+def _checked_part(part: Any) -> Any:
+    if part is None or part is Ellipsis or type(part) is int:
+        return part
+    if isinstance(part, np.integer):
+        return int(part)
+    if isinstance(part, slice):
+        bounds = (part.start, part.stop, part.step)
+        return slice(*[bound if bound is None else operator.index(bound) for bound in bounds])
+    array = as_operand(part)
+    if isinstance(part, list | tuple | range) and array.size == 0:
+        return array.astype(np.intp)
+    if array.dtype.kind == "f" or (array.dtype == bool and array.ndim == 0):
+        raise IndexError(
+            f"an index is an integer, a slice, or an array of integers or booleans, not "
+            f"{array.dtype} of shape {array.shape}. Convert it with .astype(int)."
+        )
+    return array
+
+
+def _is_mask(part: Any) -> bool:
+    return getattr(part, "dtype", None) == np.bool_
+
+
+def _axes_used(part: Any) -> int:
+    return 0 if part is None or part is Ellipsis else part.ndim if _is_mask(part) else 1
+
+
+def split_key(key: Any, shape: Shape) -> tuple[ops.Key, list[Any]]:
+    """An index as a key and its integer arrays. A boolean mask becomes the places it selects."""
+    parts = [_checked_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    template: list[Any] = []
+    arrays: list[Any] = []
+    axis = 0
+    for part in parts:
+        if _is_mask(part):
+            _check_mask(part, shape, axis)
+            if not isinstance(part, np.ndarray):
+                part = part._read("indexing with a boolean Tensor (use tm.where(mask, x, 0))")
+            template += [ops.ARRAY] * part.ndim
+            arrays += np.nonzero(part)
+        elif hasattr(part, "dtype"):
+            template.append(ops.ARRAY)
+            arrays.append(part)
+        else:
+            template.append(part)
+        axis += len(shape) - sum(map(_axes_used, parts)) if part is Ellipsis else _axes_used(part)
+    return tuple(template), arrays
+
+
+def _check_mask(mask: Any, shape: Shape, axis: int) -> None:
+    if mask.shape != shape[axis : axis + mask.ndim]:
+        raise IndexError(
+            f"a boolean mask of shape {mask.shape} does not match shape {shape} from axis {axis}. "
+            "Give it one entry for each entry that it selects from."
+        )
+
+
+def get_item(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`, as in NumPy."""
+    template, arrays = split_key(key, x.shape)
+    return apply(ops.gather if arrays else ops.index, x, *arrays, key=template)
+
+
+def with_item(x: Tensor, key: Any, value: Any) -> Tensor:
+    """A copy of `x` in which `x[key]` is `value`."""
+    value = np.array(value, x.dtype) if type(value) in NUMBERS else value
+    value = value if value.dtype == x.dtype else value.astype(x.dtype)
+    while value.ndim and value.shape[0] == 1:  # NumPy ignores these, even beyond the target's axes
+        value = value.reshape(value.shape[1:])
+    if _is_mask(key) and key.ndim and value.ndim == 0:  # a fixed shape, so it also compiles
+        _check_mask(key, x.shape, 0)
+        mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim)) if key.ndim < x.ndim else key
+        return apply(elementwise.where, mask, value, x)
+    template, arrays = split_key(key, x.shape)
+    return apply(ops.set_item, x, value, *arrays, key=template)
+
+
+def _integers(name: str, indices: Any) -> Any:
+    indices = as_operand(indices)
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"{name}: indices are integers, not {indices.dtype}. Use .astype(int).")
+    return indices
+
+
+def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The slices at `indices` along an axis, or the entries at those flat positions."""
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = x.ravel(), 0
+    return get_item(x, along(one_axis("take", axis, x.shape), _integers("take", indices)))
+
+
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    """From each lane along `axis`, the entries that the same lane of `indices` names."""
+    x, indices = as_tensor(x), _integers("take_along_axis", indices)
+    if axis is None:
+        x, axis = x.ravel(), 0
+    if indices.ndim != x.ndim:
+        raise ValueError(
+            f"take_along_axis: indices of shape {indices.shape} need as many axes as shape "
+            f"{x.shape}. Add one with indices[:, None]."
+        )
+    key = list(np.indices(x.shape, sparse=True))
+    key[one_axis("take_along_axis", axis, x.shape)] = indices
+    return get_item(x, tuple(key))

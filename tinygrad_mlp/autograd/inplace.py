@@ -1,0 +1,147 @@
+"""Changing a Tensor in place. Every write is stamped, so that no graph goes stale unseen."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.dispatch import GRADIENT, NUMBERS, SEVERED, apply, as_operand, wrap
+from tinygrad_mlp.autograd.errors import GraphError
+from tinygrad_mlp.autograd.functions.indexing import split_key, with_item
+from tinygrad_mlp.autograd.graph import describe
+from tinygrad_mlp.autograd.mode import mode, no_grad
+from tinygrad_mlp.autograd.op import Op, Operand, Value
+from tinygrad_mlp.autograd.ops import indexing
+from tinygrad_mlp.autograd.storage import COMPILED, tick
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.autograd.tensor import Tensor
+
+
+def readable(tensor: Tensor) -> Value:
+    """What an update rule reads: the raw array, or the Tensor itself while tracing."""
+    return tensor._value if mode.tracer is None else tensor
+
+
+def writable(tensor: Tensor) -> Value:
+    """What an update rule changes with `-=` and the like, under `no_grad`. It counts as a write."""
+    if mode.tracer is not None:
+        return tensor
+    storage = tensor._shared_storage()
+    if not tensor._value.flags.writeable:
+        raise read_only()
+    storage.mark_written()
+    return tensor._value
+
+
+def read_only() -> ValueError:
+    return ValueError("a broadcast Tensor is read-only. Change a .copy() of it.")
+
+
+def assign(target: Tensor, source: Any) -> None:
+    """Overwrite `target` with `source`, which must broadcast to it. Nothing is recorded."""
+    if mode.tracer is not None:
+        mode.tracer.write(target, source)
+    else:
+        writable(target)[...] = _raw(source)
+
+
+def update(target: Tensor, op: Op, other: Any) -> Tensor:
+    """`target += other` and its kin: in place, or a new node where an operand is being recorded."""
+    _refuse_recorded_leaf(target)
+    result = apply(op, target, other)
+    if result._needs & GRADIENT:
+        return result
+    if result.shape != target.shape:
+        raise ValueError(
+            f"{op.name} in place: the result has shape {result.shape}, which does not fit the "
+            f"target's {target.shape}. Write x = x + y and the like to get a new Tensor."
+        )
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(
+            f"{op.name} in place: a {result.dtype} result does not fit a {target.dtype} Tensor. "
+            "Make the Tensor from floats, or write x = x + y and the like to get a new one."
+        )
+    assign(target, result)
+    _inherit_severance(target, result)
+    return target
+
+
+def set_item(target: Tensor, key: Any, value: Any) -> None:
+    """`target[key] = value`, with the right gradient where either is being recorded."""
+    _refuse_recorded_leaf(target)
+    value = value if type(value) in NUMBERS else as_operand(value)
+    if mode.recording and (target._needs | getattr(value, "_needs", 0)) & GRADIENT:
+        _record_item(target, key, value)
+        return
+    if mode.tracer is not None:
+        with no_grad():
+            assign(target, with_item(target, key, value))
+    else:
+        _write_item(target, key, _raw(value))
+    _inherit_severance(target, value)
+
+
+def _write_item(target: Tensor, key: Any, value: Any) -> None:
+    storage = target._shared_storage()
+    if not target._value.flags.writeable:
+        raise read_only()
+    template, arrays = split_key(key, target.shape)
+    try:
+        target._value[indexing.filled(template, [_raw(array) for array in arrays])] = value
+    except (ValueError, IndexError) as error:
+        raise indexing.set_item.refusal([target, value], error) from None
+    storage.mark_written()
+
+
+def _record_item(target: Tensor, key: Any, value: Any) -> None:
+    """Make `target` the result of the assignment. Nodes that used it keep its former self."""
+    storage = target._shared_storage()
+    if storage.owner_born != target._born:
+        raise GraphError(
+            "cannot record an assignment into a view or into .data: the Tensor that owns the "
+            "memory would not see it. Write x[i, j] = v for x[i][j] = v, assign into a .copy(), "
+            "use x = tm.where(mask, v, x), or use tm.no_grad() if no gradient is meant."
+        )
+    if target.dtype.kind != "f":
+        raise GraphError(
+            f"a {target.dtype} Tensor cannot hold a value that needs a gradient. "
+            "Make it with a float dtype."
+        )
+    if mode.tracer is not None:
+        mode.tracer.require_local(target, "record an assignment into")
+    former = wrap(None)
+    former._become(target)
+    result = with_item(former, key, value)
+    target._become(result)
+    target._shared_storage().earlier = former
+    storage.replaced_at = tick()
+
+
+def _refuse_recorded_leaf(target: Tensor) -> None:
+    if target.op is None and target._needs and mode.recording:
+        raise GraphError(
+            f"{describe(target)} is a leaf that needs a gradient, so it cannot change in place "
+            "while gradients are recorded. Write p.data -= ..., or use `with tm.no_grad():`."
+        )
+
+
+def _inherit_severance(target: Tensor, source: Any) -> None:
+    if mode.recording and getattr(source, "_needs", 0) & SEVERED:
+        target._needs, target.op = SEVERED, COMPILED
+
+
+def _raw(source: Any) -> Any:
+    return source._value if isinstance(source, Operand) else source
+
+
+def retype(tensor: Tensor, dtype: np.dtype[Any]) -> None:
+    """Move a leaf and its gradient to new memory of another dtype. Its identity stays."""
+    if tensor.dtype == dtype:
+        return
+    tensor._shared_storage().mark_written()
+    tensor._value, tensor._storage = tensor._value.astype(dtype, order="C"), None
+    tensor._shared_storage().mark_written()
+    grad = tensor._stored_grad()
+    tensor._grad = None if grad is None else wrap(grad._value.astype(dtype))

@@ -1,0 +1,25 @@
+"""A number that compiled code reads, and may change, at run time."""
+
+from typing import Any
+
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.autograd.mode import mode
+from tinygrad_mlp.autograd.tensor import Tensor
+
+
+class LiveNumber:
+    """A float, such as a learning rate or a step count, whose changes cause no recompilation."""
+
+    __slots__ = ("cell",)
+
+    def __init__(self, value: float) -> None:
+        self.cell = Tensor(float(value))
+
+    def get(self) -> Any:
+        """A Python float or, while tracing, a stand-in that promotes like one."""
+        if mode.tracer is None:
+            return self.cell._value.item()
+        return mode.tracer.read_number(self.cell)
+
+    def set(self, value: Any) -> None:
+        assign(self.cell, value)

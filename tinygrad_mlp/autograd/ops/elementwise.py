@@ -1,0 +1,148 @@
+"""Elementwise ops. Each rule is the local derivative, given the output and the inputs."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Elementwise, Value
+from tinygrad_mlp.autograd.ops.logic import is_positive
+
+cast = Elementwise("cast", lambda x, dtype: x.astype(dtype, order="C"), lambda out, x, dtype: 1)
+copy = Elementwise("copy", lambda x: x.copy(), lambda out, x: 1)
+# A copy of the gradient g that also counts as depending on x, with a slope of exactly 0.
+gradient_at = Elementwise(
+    "gradient_at",
+    lambda g, x: g.copy(),
+    lambda out, g, x: np.True_,
+    lambda out, g, x: np.False_,
+    selects=True,
+)
+
+
+def as_float(x: Value) -> Value:
+    """Integers and booleans as float64; floats as they are."""
+    return x if x.dtype.kind == "f" else cast(x, dtype=np.dtype(np.float64))
+
+
+# Arithmetic
+
+add = Elementwise("add", operator.add, lambda out, a, b: 1, lambda out, a, b: 1)
+subtract = Elementwise("subtract", operator.sub, lambda out, a, b: 1, lambda out, a, b: -1)
+multiply = Elementwise("multiply", operator.mul, lambda out, a, b: b, lambda out, a, b: a)
+divide = Elementwise(
+    "divide", operator.truediv, lambda out, a, b: 1 / b, lambda out, a, b: -out / b
+)
+negative = Elementwise("negative", operator.neg, lambda out, x: -1)
+square = Elementwise("square", np.square, lambda out, x: 2 * x)
+sqrt = Elementwise("sqrt", np.sqrt, lambda out, x: 0.5 / out)
+
+
+def _power_slope(out: Value, x: Value, exponent: float) -> Value:
+    if exponent in (0, 1):
+        return int(exponent)
+    return 2 * x if exponent == 2 else exponent * x ** (exponent - 1)
+
+
+power_by = Elementwise(
+    "power_by",
+    lambda x, exponent: np.asarray(x) ** exponent,
+    _power_slope,
+    hint="Convert the base with .astype(float).",
+)
+# The `where`s keep 0 * inf out of the slopes at a base of 0, where both are 0.
+power = Elementwise(
+    "power",
+    np.power,
+    lambda out, a, b: b * a ** np.where((a == 0) & (b == 0), 1, _like(out, b) - 1),
+    lambda out, a, b: out * np.log(np.where(a == 0, 1, _like(out, a))),
+)
+
+
+def _like(out: Value, x: Value) -> Value:
+    return x if x.dtype == out.dtype else cast(x, dtype=out.dtype)
+
+
+# Exponentials and trigonometry
+
+
+def _sigmoid(x: Value) -> Value:
+    with np.errstate(over="ignore"):  # exp's inf gives the right limit, 0
+        return 1 / (1 + np.exp(-as_float(x)))
+
+
+def _logaddexp(a: Value, b: Value) -> Value:
+    high, low = as_float(np.maximum(a, b)), np.minimum(a, b)
+    with np.errstate(invalid="ignore", over="ignore"):  # equal infinities have no difference
+        return high + np.log1p(np.exp(np.where(high == low, 0, low - high)))
+
+
+exp = Elementwise("exp", np.exp, lambda out, x: out)
+expm1 = Elementwise("expm1", np.expm1, lambda out, x: np.exp(x))
+log = Elementwise("log", np.log, lambda out, x: 1 / x)
+log1p = Elementwise("log1p", np.log1p, lambda out, x: 1 / (1 + x))
+sin = Elementwise("sin", np.sin, lambda out, x: np.cos(x))
+cos = Elementwise("cos", np.cos, lambda out, x: -np.sin(x))
+tanh = Elementwise("tanh", np.tanh, lambda out, x: 1 - out**2)
+sigmoid = Elementwise("sigmoid", _sigmoid, lambda out, x: out * (1 - out))
+logaddexp = Elementwise(
+    "logaddexp", _logaddexp, lambda out, a, b: sigmoid(a - b), lambda out, a, b: sigmoid(b - a)
+)
+
+# Kinks and steps
+
+absolute = Elementwise("abs", np.absolute, lambda out, x: np.sign(x))
+sign = Elementwise("sign", np.sign, lambda out, x: 0)
+floor = Elementwise("floor", np.floor, lambda out, x: 0)
+ceil = Elementwise("ceil", np.ceil, lambda out, x: 0)
+rint = Elementwise("rint", np.rint, lambda out, x: 0)
+floor_divide = Elementwise(
+    "floor_divide", operator.floordiv, lambda out, a, b: 0, lambda out, a, b: 0
+)
+remainder = Elementwise("remainder", operator.mod, lambda out, a, b: 1, lambda out, a, b: -(a // b))
+
+# Selections
+
+
+def _share(out: Value, loses: Value, ties: Value) -> Value:
+    """1 for the winner, 0 for the loser, and half each for a tie."""
+    return _like(out, ~loses) - 0.5 * _like(out, ties)
+
+
+def _clip(x: Any, low: Any, high: Any) -> Value:
+    return np.minimum(np.maximum(x, low), high)
+
+
+relu = Elementwise(
+    "relu", lambda x: np.maximum(x, 0), lambda out, x: is_positive(out), selects=True
+)
+maximum = Elementwise(
+    "maximum",
+    np.maximum,
+    lambda out, a, b: _share(out, a < b, a == b),
+    lambda out, a, b: _share(out, b < a, a == b),
+    selects=True,
+)
+minimum = Elementwise(
+    "minimum",
+    np.minimum,
+    lambda out, a, b: _share(out, a > b, a == b),
+    lambda out, a, b: _share(out, b > a, a == b),
+    selects=True,
+)
+clip = Elementwise(
+    "clip",
+    _clip,
+    lambda out, x, low, high: ~((x < low) | (x > high)),
+    lambda out, x, low, high: (x < low) & (low <= high),
+    lambda out, x, low, high: (x > high) | (low > high),
+    selects=True,
+)
+where = Elementwise(
+    "where",
+    np.where,
+    None,
+    lambda out, condition, a, b: condition,
+    lambda out, condition, a, b: ~condition,
+    selects=True,
+)

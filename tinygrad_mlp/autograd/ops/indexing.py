@@ -1,0 +1,98 @@
+"""Reading and writing parts of an array.
+
+A `key` is a NumPy index tuple in which ARRAY stands for each integer array. The arrays are inputs
+of the op, so that they are copied, guarded and traced like any other.
+"""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Movement, Shape, Value, masked
+
+Key: TypeAlias = tuple[Any, ...]
+
+
+class Placeholder(enum.Enum):
+    ARRAY = enum.auto()
+
+
+ARRAY = Placeholder.ARRAY
+_HINT = "Along an axis of size n, an index must be an integer from -n to n - 1."
+
+
+def filled(key: Key, arrays: Sequence[Value]) -> Key:
+    """The index that NumPy takes: `key` with the arrays in their places."""
+    remaining = iter(arrays)
+    return tuple(next(remaining) if part is ARRAY else part for part in key) if arrays else key
+
+
+def select(x: Value, *arrays: Value, key: Key) -> Value:
+    """`x[key]`: a view without index arrays, a copy with them."""
+    return gather(x, *arrays, key=key) if arrays else index(x, key=key)
+
+
+def _gather(x: Any, *arrays: Any, key: Key) -> Any:
+    picked = np.asarray(x)[filled(key, arrays)]
+    # NumPy takes a 0-d index array for an integer, which would give a view.
+    return picked if any(array.ndim for array in arrays) else picked.copy()
+
+
+def _scatter_add(values: Any, *arrays: Any, key: Key, shape: Shape) -> Any:
+    total = np.zeros(shape, values.dtype)
+    if arrays:
+        np.add.at(total, filled(key, arrays), values)
+    else:
+        total[key] = values
+    return total
+
+
+def _set_item(x: Any, values: Any, *arrays: Any, key: Key) -> Any:
+    changed = np.array(x, order="C")
+    changed[filled(key, arrays)] = values
+    return changed
+
+
+def _gradient_of_written(
+    g: Value, out: Value, x: Value, values: Value, *arrays: Value, key: Key
+) -> Value:
+    picked = select(g, *arrays, key=key)
+    if not arrays:
+        return picked
+    # Where an index repeats, only the last value written survives.
+    turn = np.arange(picked.size).reshape(picked.shape)
+    last_turn = set_item(np.zeros(x.shape, turn.dtype), turn, *arrays, key=key)
+    return masked(picked, select(last_turn, *arrays, key=key) == turn)
+
+
+index = Movement(
+    "index",
+    lambda x, key: x[key],
+    lambda g, out, x, key: scatter_add(g, key=key, shape=x.shape),
+    selects=True,
+    views=True,
+    hint=_HINT,
+)
+gather = Movement(
+    "gather",
+    _gather,
+    lambda g, out, x, *arrays, key: scatter_add(g, *arrays, key=key, shape=x.shape),
+    selects=True,
+    hint=_HINT,
+)
+scatter_add: Movement = Movement(
+    "scatter_add",
+    _scatter_add,
+    lambda g, out, values, *arrays, key, shape: select(g, *arrays, key=key),
+    hint=_HINT,
+)
+set_item: Movement = Movement(
+    "set_item",
+    _set_item,
+    lambda g, out, x, values, *arrays, key: set_item(g, g.dtype.type(0), *arrays, key=key),
+    _gradient_of_written,
+    selects=True,
+    hint=f"{_HINT} The value must broadcast to the selected part.",
+)

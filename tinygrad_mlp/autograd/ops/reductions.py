@@ -1,0 +1,172 @@
+"""Ops that combine entries along axes. `axis` is a sorted tuple, except for cumsum and argmax."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import AlongAxes, Movement, Op, Shape, Value, masked
+from tinygrad_mlp.autograd.ops.elementwise import as_float, cast
+from tinygrad_mlp.autograd.ops.shapes import broadcast_to, flip
+
+_NOT_EMPTY = "Reduce over an axis that has at least one entry."
+
+
+def count(x: Value, axis: Shape) -> int:
+    """How many entries of `x` go into each result."""
+    return math.prod([x.shape[a] for a in axis])
+
+
+def kept(reduced: Value, x: Value, axis: Shape) -> Value:
+    """A reduction's result with the reduced axes back at size 1, so that it broadcasts to `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reduced.reshape(tuple([1 if a in axis else n for a, n in enumerate(x.shape)]))
+
+
+def spread(reduced: Value, x: Value, axis: Shape) -> Value:
+    """A reduction's result repeated for every entry of `x` that went into it."""
+    return broadcast_to(kept(reduced, x, axis), shape=x.shape)
+
+
+total = Movement(
+    "sum",
+    np.add.reduce,
+    lambda g, out, x, axis, keepdims: spread(g, x, axis),
+)
+cumsum: Movement = Movement(
+    "cumsum",
+    np.cumsum,
+    lambda g, out, x, axis: flip(cumsum(flip(g, axis=(axis,)), axis=axis), axis=(axis,)),
+)
+
+
+def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
+    if x.dtype == np.float16:  # whose sum overflows long before its mean
+        return _mean(x.astype(np.float32), axis, keepdims).astype(np.float16)
+    return total(as_float(x), axis=axis, keepdims=keepdims) / count(x, axis)
+
+
+mean = Movement(
+    "mean", _mean, lambda g, out, x, axis, keepdims: spread(g / count(x, axis), x, axis)
+)
+
+# Extremes
+
+
+def _share_among_ties(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    chosen = (x == kept(out, x, axis)) | np.isnan(x)
+    ties = total(cast(chosen, dtype=g.dtype), axis=axis, keepdims=True)
+    return masked(kept(g, x, axis) / ties, chosen)
+
+
+largest = AlongAxes("max", np.maximum.reduce, _share_among_ties, selects=True, hint=_NOT_EMPTY)
+smallest = AlongAxes("min", np.minimum.reduce, _share_among_ties, selects=True, hint=_NOT_EMPTY)
+argmax = Op("argmax", np.argmax, hint=_NOT_EMPTY)
+argmin = Op("argmin", np.argmin, hint=_NOT_EMPTY)
+any_true = Op("any", np.logical_or.reduce)
+all_true = Op("all", np.logical_and.reduce)
+
+# Products
+
+
+def _product_of_others(rows: Value) -> Value:
+    """For each row, the product of all the others. It never divides, so zeros are exact."""
+    n = len(rows)
+    if n <= 1:
+        return np.ones(rows.shape, rows.dtype)
+    if n % 2:
+        rows = np.concatenate([rows, np.ones((1, *rows.shape[1:]), rows.dtype)])
+    first, second = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    other_pairs = _product_of_others(first * second)
+    return np.concatenate([other_pairs * second, other_pairs * first])[:n]
+
+
+def _prod_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    order = axis + tuple(a for a in range(x.ndim) if a not in axis)
+    moved = x.transpose(order)
+    others = _product_of_others(moved.reshape((count(x, axis), *moved.shape[len(axis) :])))
+    back = tuple(order.index(a) for a in range(x.ndim))
+    return kept(g, x, axis) * others.reshape(moved.shape).transpose(back)
+
+
+prod = AlongAxes("prod", np.multiply.reduce, _prod_rule)
+
+# Spreads and lengths. Where one is 0 it has a kink, and its gradient is taken as 0.
+
+
+def _centred(x: Value, axis: Shape) -> Value:
+    return x - mean(x, axis=axis, keepdims=True)
+
+
+def _freedom(x: Value, axis: Shape, ddof: float) -> float:
+    return max(count(x, axis) - ddof, 0)
+
+
+def _var(x: Value, axis: Shape, keepdims: bool, ddof: float) -> Value:
+    squares = _centred(x, axis) ** 2
+    return total(squares, axis=axis, keepdims=keepdims) / _freedom(x, axis, ddof)
+
+
+def _var_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool, ddof: float) -> Value:
+    return kept(g, x, axis) * 2 * _centred(x, axis) / _freedom(x, axis, ddof)
+
+
+def _direction(x: Value, length: Value) -> Value:
+    return masked(x / length, length != 0)
+
+
+def _std_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool, ddof: float) -> Value:
+    direction = _direction(_centred(x, axis), kept(out, x, axis))
+    return kept(g, x, axis) * direction / _freedom(x, axis, ddof)
+
+
+var = AlongAxes("var", _var, _var_rule)
+std = AlongAxes("std", lambda x, **params: np.sqrt(_var(x, **params)), _std_rule)
+norm = AlongAxes(
+    "norm",
+    lambda x, axis, keepdims: np.sqrt(total(as_float(x) ** 2, axis=axis, keepdims=keepdims)),
+    lambda g, out, x, axis, keepdims: kept(g, x, axis) * _direction(x, kept(out, x, axis)),
+)
+
+# Softmax. Subtracting the largest entry changes nothing but keeps exp from overflowing.
+
+
+def _below_peak(x: Value, axis: Shape) -> Value:
+    x = as_float(x)
+    return x - largest(x, axis=axis, keepdims=True) if x.size else x
+
+
+def _softmax(x: Value, axis: Shape) -> Value:
+    weights = np.exp(_below_peak(x, axis))
+    return weights / total(weights, axis=axis, keepdims=True)
+
+
+def _log_softmax(x: Value, axis: Shape) -> Value:
+    shifted = _below_peak(x, axis)
+    return shifted - np.log(total(np.exp(shifted), axis=axis, keepdims=True))
+
+
+def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> Value:
+    x = as_float(x)
+    peak: Any = largest(x, axis=axis, keepdims=keepdims) if x.size else x.dtype.type(0)
+    peak = masked(peak, np.isfinite(peak))
+    with np.errstate(divide="ignore", over="ignore"):  # infinite entries give infinite results
+        return peak + np.log(total(np.exp(x - kept(peak, x, axis)), axis=axis, keepdims=keepdims))
+
+
+softmax = AlongAxes(
+    "softmax",
+    _softmax,
+    lambda g, out, x, axis: out * (g - total(g * out, axis=axis, keepdims=True)),
+)
+log_softmax = AlongAxes(
+    "log_softmax",
+    _log_softmax,
+    lambda g, out, x, axis: g - np.exp(out) * total(g, axis=axis, keepdims=True),
+)
+logsumexp = AlongAxes(
+    "logsumexp",
+    _logsumexp,
+    lambda g, out, x, axis, keepdims: kept(g, x, axis) * softmax(x, axis=axis),
+)

@@ -1,0 +1,409 @@
+"""Tensor: a scalar or an array that remembers how it was computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_mlp.autograd import backward, inplace, numpy_api
+from tinygrad_mlp.autograd.arrays import Array, numeric_dtype
+from tinygrad_mlp.autograd.dispatch import (
+    GRADIENT,
+    NO_PARAMS,
+    apply,
+    as_operand,
+    holds_tensor,
+    wrap,
+)
+from tinygrad_mlp.autograd.errors import GraphError
+from tinygrad_mlp.autograd.functions import elementwise, indexing, products, reductions, shapes
+from tinygrad_mlp.autograd.graph import describe
+from tinygrad_mlp.autograd.mode import mode, no_grad
+from tinygrad_mlp.autograd.op import Op, Operand, Shape
+from tinygrad_mlp.autograd.ops import elementwise as arithmetic
+from tinygrad_mlp.autograd.ops import logic
+from tinygrad_mlp.autograd.ops.products import matmul
+from tinygrad_mlp.autograd.storage import RELEASED, Storage, tick
+
+_Operator = Callable[["Tensor", Any], "Tensor"]
+
+
+def _operators(op: Op) -> tuple[_Operator, _Operator, _Operator]:
+    """The methods for `x + y`, `y + x` and `x += y`."""
+    return (
+        lambda self, other: apply(op, self, other),
+        lambda self, other: apply(op, other, self),
+        lambda self, other: inplace.update(self, op, other),
+    )
+
+
+def _equality(op: Op) -> Callable[[Tensor, Any], Any]:
+    def compare(self: Tensor, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else apply(op, self, other)
+
+    return compare
+
+
+class Tensor(Operand):
+    """A scalar or an n-d array, with a gradient. The data is copied.
+
+    >>> x = Tensor(2.0, requires_grad=True)
+    >>> (x * x + 3).backward()
+    >>> x.grad.item()
+    4.0
+
+    A result that needs a gradient records its `op`, the `parents` that it was computed from, and
+    the op's `params`. A leaf has no op.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_born",
+        "_grad",
+        "_keeps_grad",
+        "_needs",
+        "_storage",
+        "_value",
+        "name",
+        "op",
+        "params",
+        "parents",
+    )
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._value: Any = _own_value(data, requires_grad, dtype)
+        self._needs = 0
+        self._born = tick()
+        self._storage: Storage | None = None
+        self._grad: Tensor | Callable[[], Tensor] | None = None  # compiled code defers the copy
+        self._keeps_grad = False
+        self.op: Op | None = None
+        self.parents: tuple[Tensor, ...] = ()
+        self.params = NO_PARAMS
+        self.name: str | None = None
+        if name is not None:
+            self.named(name)
+        if requires_grad:
+            self.requires_grad = True
+
+    _apply = staticmethod(apply)
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self) -> int:
+        return self._value.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    def named(self, name: str) -> Tensor:
+        """Name this Tensor, which also keeps its gradient, and return it."""
+        if not isinstance(name, str):
+            raise TypeError(f"a Tensor's name is a string, not {name!r}")
+        self.name = name
+        return self
+
+    # Gradients
+
+    backward = backward.backward
+
+    @property
+    def requires_grad(self) -> bool:
+        return bool(self._needs & GRADIENT)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and self.dtype.kind != "f":
+            raise TypeError(
+                f"only floats can have a gradient, not {self.dtype}. "
+                "Pass dtype=float, or convert with .astype(float)."
+            )
+        if self.op is not None and self.requires_grad:
+            if not wanted:
+                raise GraphError(f"{describe(self)} is not a leaf. Use .detach() to cut it off.")
+            return
+        self._needs, self.op = GRADIENT if wanted else 0, None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has accumulated here, or None."""
+        if self.op is not None and self.requires_grad and not (self._keeps_grad or self.name):
+            raise GraphError(
+                f"{describe(self)} is an intermediate, whose gradient is not kept. Call "
+                ".retain_grad() or .named(...) on it before backward(), or use tm.grad(loss, it)."
+            )
+        return self._stored_grad() if mode.tracer is None else mode.tracer.get_grad(self)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is not None and grad is not self._grad:  # `p.grad *= 0.5` needs no copy
+            with no_grad():
+                grad = Tensor(grad, dtype=self.dtype)
+            if grad.shape != self.shape:
+                raise ValueError(
+                    f"a gradient of shape {grad.shape} does not fit {describe(self)}. "
+                    f"Give it shape {self.shape}, or set .grad = None to clear it."
+                )
+        self._set_grad(grad)
+
+    def _stored_grad(self) -> Tensor | None:
+        if callable(self._grad):
+            self._grad = self._grad()
+        return self._grad
+
+    def _set_grad(self, grad: Tensor | None) -> None:
+        if mode.tracer is None:
+            self._grad = grad
+        else:
+            mode.tracer.set_grad(self, grad)
+
+    def retain_grad(self) -> Tensor:
+        """Keep this intermediate's gradient in `.grad`, and return the Tensor."""
+        self._keeps_grad = True
+        return self
+
+    def detach(self) -> Tensor:
+        """A copy with no graph."""
+        with no_grad():
+            return self.copy()
+
+    # Memory
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory with no gradient. Assigning to it overwrites this Tensor's values."""
+        storage = self._shared_storage()
+        alias = wrap(self._value)
+        alias._storage = storage
+        return alias
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        values = as_operand(values)
+        if values.shape != self.shape:
+            raise ValueError(
+                f".data of shape {self.shape} cannot take values of shape {values.shape}. "
+                "Use .data[...] = values to broadcast, or make a new Tensor."
+            )
+        if not np.can_cast(values.dtype, self.dtype, "same_kind"):
+            raise TypeError(
+                f".data of dtype {self.dtype} cannot hold {values.dtype} values. "
+                "Make the Tensor from floats."
+            )
+        if getattr(values, "_value", None) is not self._value:  # `p.data -= x` has already written
+            inplace.assign(self, values)
+
+    def _shared_storage(self) -> Storage:
+        """The version of this Tensor's memory. Most intermediates never need one."""
+        if self._storage is None:
+            if isinstance(self._value, np.generic):
+                self._value = np.array(self._value)
+            self._storage = Storage(self._born)
+        return self._storage
+
+    def _become(self, other: Tensor) -> None:
+        """Take over the value and the place in the graph of `other`."""
+        for slot in ("_value", "_needs", "_born", "_storage", "op", "parents", "params"):
+            setattr(self, slot, getattr(other, slot))
+
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
+        """Copies and pickles own their values and have no graph, so an intermediate's raises."""
+        state: dict[str, Any] = {
+            "values": self.numpy(),
+            "name": self.name,
+            "grad": self._stored_grad(),
+        }
+        state |= {"needs": self.requires_grad, "leaf": self.op is None}
+        return getattr(self, "__dict__", None), state
+
+    def __setstate__(self, saved: tuple[Any, dict[str, Any]]) -> None:
+        attributes, state = saved
+        Tensor.__init__(self, state["values"], state["needs"], name=state["name"])
+        self.grad = state["grad"]
+        if state["needs"] and not state["leaf"]:
+            self.op = RELEASED
+        if attributes:
+            vars(self).update(attributes)
+
+    # Leaving the library
+
+    def _read(self, action: str) -> Any:
+        return self._value if mode.tracer is None else mode.tracer.read(self, action)
+
+    def _read_implicitly(self, action: str, explicit: str) -> Any:
+        value = self._read(action)
+        if self._needs & GRADIENT and mode.recording:
+            raise GraphError(
+                f"{action} would lose the gradient of {describe(self)}. Keep it with tm's or "
+                "NumPy's functions (np.exp(x), tm.stack([a, b]), a @ x, or a buffer from "
+                f"tm.zeros), or take the plain value with {explicit}."
+            )
+        return value
+
+    def numpy(self) -> Array:
+        """A copy of the values."""
+        return np.array(self._read(".numpy()"), order="C")
+
+    def item(self) -> Any:
+        """The only entry, as a Python number."""
+        return self._only_entry(self._read(".item()"))
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self._read(".tolist()").tolist()
+
+    def _only_entry(self, value: Any) -> Any:
+        if value.size != 1:
+            raise ValueError(
+                f"a Tensor of shape {self.shape} is not one number. Index it, reduce it "
+                "(.sum(), .any(), .all()), or take all of its values with .numpy()."
+            )
+        return value.item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Tensor never shares its memory with an array. Use .numpy().")
+        return np.array(self._read_implicitly("turning a Tensor into an array", ".numpy()"), dtype)
+
+    def __float__(self) -> float:
+        value = self._read_implicitly("turning a Tensor into a float", ".item()")
+        return float(self._only_entry(value))
+
+    def __int__(self) -> int:
+        return int(self._only_entry(self._read("int()")))
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"only an integer scalar is an index, not {self.dtype} {self.shape}")
+        return int(self._read("using a Tensor as a Python integer"))
+
+    def __bool__(self) -> bool:
+        return bool(self._only_entry(self._read("branching on a Tensor (if, while, and, or)")))
+
+    def __repr__(self) -> str:
+        parts = [np.array2string(self.numpy(), separator=", ", prefix="Tensor(")]
+        if self.dtype.name not in ("float64", "int64", "bool"):
+            parts.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            parts.append(f"op={self.op.name}" if self.op else "requires_grad=True")
+        if self.name is not None:
+            parts.append(f"name={self.name!r}")
+        return f"Tensor({', '.join(parts)})"
+
+    def __format__(self, spec: str) -> str:
+        values = self._read("printing a Tensor")
+        if not spec:
+            return str(self)
+        if self.ndim == 0:
+            return format(values.item(), spec)
+        return np.array2string(values, separator=", ", formatter={"all": f"{{:{spec}}}".format})
+
+    __array_ufunc__ = numpy_api.call_ufunc
+    __array_function__ = numpy_api.call_function
+
+    # Operators
+
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(matmul)
+    __and__, __rand__, __iand__ = _operators(logic.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(logic.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(logic.bitwise_xor)
+    __rshift__, __rrshift__, __irshift__ = _operators(logic.right_shift)
+    __pow__ = elementwise.power
+    _, __rpow__, __ipow__ = _operators(arithmetic.power)
+    __lt__ = _operators(logic.less)[0]
+    __le__ = _operators(logic.less_equal)[0]
+    __gt__ = _operators(logic.greater)[0]
+    __ge__ = _operators(logic.greater_equal)[0]
+    __eq__ = _equality(logic.equal)
+    __ne__ = _equality(logic.not_equal)
+    __hash__ = object.__hash__
+    __abs__ = elementwise.abs
+    __pos__ = elementwise.copy
+    __getitem__ = indexing.get_item
+    __setitem__ = inplace.set_item
+    del _
+
+    def __neg__(self) -> Tensor:
+        return apply(arithmetic.negative, self)
+
+    def __invert__(self) -> Tensor:
+        return apply(logic.invert, self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a scalar Tensor has no length and no items. Use .item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Methods: `x.sum()` is `tm.sum(x)`
+
+    astype, copy = elementwise.astype, elementwise.copy
+    exp, expm1, log, log1p = elementwise.exp, elementwise.expm1, elementwise.log, elementwise.log1p
+    sqrt, square, power = elementwise.sqrt, elementwise.square, elementwise.power
+    abs, sign, sin, cos = elementwise.abs, elementwise.sign, elementwise.sin, elementwise.cos
+    tanh, sigmoid, relu = elementwise.tanh, elementwise.sigmoid, elementwise.relu
+    maximum, minimum, clip = elementwise.maximum, elementwise.minimum, elementwise.clip
+    logaddexp = elementwise.logaddexp
+    sum, mean, prod, cumsum = reductions.sum, reductions.mean, reductions.prod, reductions.cumsum
+    max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
+    var, std, norm = reductions.var, reductions.std, reductions.norm
+    any, all, logsumexp = reductions.any, reductions.all, reductions.logsumexp
+    softmax, log_softmax = reductions.softmax, reductions.log_softmax
+    matmul, dot, outer = products.matmul, products.dot, products.outer
+    trace, diag = products.trace, products.diag
+    reshape, transpose = shapes.reshape_method, shapes.transpose_method
+    swapaxes, squeeze, expand_dims = shapes.swapaxes, shapes.squeeze, shapes.expand_dims
+    flatten, ravel, broadcast_to = shapes.flatten, shapes.ravel, shapes.broadcast_to
+    flip, take, take_along_axis = shapes.flip, indexing.take, indexing.take_along_axis
+
+    @property
+    def T(self) -> Tensor:
+        """The axes in reverse order."""
+        return shapes.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes swapped: each matrix of a batch, transposed."""
+        return shapes.swapaxes(self, -1, -2)
+
+
+def _own_value(data: Any, requires_grad: bool, dtype: DTypeLike | None) -> Any:
+    """A fresh, contiguous copy of `data` for a new Tensor."""
+    source = as_operand(data)
+    if dtype is None:
+        from_python = isinstance(data, int | list | tuple | range) and not holds_tensor(data)
+        dtype = np.float64 if requires_grad and from_python else source.dtype
+    if not isinstance(source, Tensor):
+        return np.array(source, numeric_dtype(dtype), order="C")
+    if source.requires_grad and mode.recording and not requires_grad:
+        raise GraphError(
+            f"Tensor(...) would lose the gradient of {describe(source)}. Keep it with .copy() or "
+            "tm.stack([a, b]), or drop it with .detach()."
+        )
+    value = source.astype(dtype)._value
+    return np.array(value) if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""tm.jit: a traced function, as one native call."""

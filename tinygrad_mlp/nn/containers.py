@@ -1,0 +1,103 @@
+"""Modules made of other modules."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.nn import activations
+from tinygrad_mlp.nn.layers import Dropout, Linear
+from tinygrad_mlp.nn.module import Module
+
+Layer = Callable[[Any], Any]
+
+
+class Sequential(Module):
+    """Layers, or plain functions, applied in turn. They are named 0, 1, ... as in PyTorch."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = [_checked(layer) for layer in layers]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def append(self, layer: Layer) -> Self:
+        self.layers.append(_checked(layer))
+        return self
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, layer: Layer) -> None:
+        self.layers[index] = _checked(layer)
+
+    def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
+        return ((name.removeprefix("layers."), member) for name, member in super()._members())
+
+
+def _checked(layer: Any) -> Layer:
+    if isinstance(layer, type):
+        raise TypeError(f"Sequential takes layers, not classes. Write {layer.__name__}().")
+    if not callable(layer):
+        raise TypeError(
+            f"Sequential takes layers as separate arguments, not a {type(layer).__name__}. "
+            "Unpack a list with Sequential(*layers)."
+        )
+    return layer
+
+
+class MLP(Sequential):
+    """Linear layers of the given `sizes`, with an activation and dropout after all but the last.
+
+    `activation` is a name, a layer or its class, or a function. The output is left linear, as
+    `CrossEntropyLoss` and `MSELoss` expect.
+
+    >>> MLP([4, 8, 3])
+    MLP(
+      (0): Linear(4, 8)  # 40 parameters
+      (1): ReLU()
+      (2): Linear(8, 3)  # 27 parameters
+    )  # 67 parameters
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Callable[..., Any] = "relu",
+        dropout: float = 0.0,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        if not np.iterable(sizes) or len(sizes) < 2:
+            raise ValueError(f"sizes lists the inputs, any hidden widths and the outputs: {sizes}")
+        after_each = [_activation(activation)] + ([Dropout(dropout)] if dropout else [])
+        layers: list[Layer] = []
+        for inputs, outputs in itertools.pairwise(sizes):
+            if layers:
+                layers += [copy.deepcopy(layer) for layer in after_each]
+            layers.append(Linear(inputs, outputs, dtype=dtype))
+        super().__init__(*layers)
+
+
+def _activation(choice: Any) -> Layer:
+    if isinstance(choice, str) and choice in activations.BY_NAME:
+        choice = activations.BY_NAME[choice]
+    if not callable(choice):
+        raise ValueError(
+            f"unknown activation {choice!r}. Use one of {', '.join(activations.BY_NAME)}, "
+            "or pass a layer or a function."
+        )
+    return choice() if isinstance(choice, type) else choice
