@@ -2,9 +2,35 @@
 
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.nn import functional as F
-from tinygrad_mlp.nn.module import Module
+from tinygrad_mlp.nn.checks import check_choice, check_number, check_positive, check_size
+from tinygrad_mlp.nn.module import Module, Parameter
+
+
+class Identity(Module):
+    """x itself."""
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x)
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(−x)), between 0 and 1."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.sigmoid(x)
+
+
+class Tanh(Module):
+    """tanh(x), between −1 and 1."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.tanh(x)
 
 
 class ReLU(Module):
@@ -14,18 +40,120 @@ class ReLU(Module):
         return F.relu(x)
 
 
-class Tanh(Module):
-    """tanh(x), between -1 and 1."""
+class LeakyReLU(Module):
+    """x where it is positive, and negative_slope · x elsewhere."""
+
+    _shown = ("negative_slope",)
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = check_number("negative_slope", negative_slope)
 
     def forward(self, x: Any) -> Tensor:
-        return F.tanh(x)
+        return F.leaky_relu(x, self.negative_slope)
 
 
-class Sigmoid(Module):
-    """1 / (1 + exp(-x)), between 0 and 1."""
+class ShiftedReLU(Module):
+    """max(x, floor)."""
+
+    _shown = ("floor",)
+
+    def __init__(self, floor: float = -1.0) -> None:
+        self.floor = check_number("floor", floor)
 
     def forward(self, x: Any) -> Tensor:
-        return F.sigmoid(x)
+        return F.shifted_relu(x, self.floor)
 
 
-BY_NAME: dict[str, type[Module]] = {"relu": ReLU, "tanh": Tanh, "sigmoid": Sigmoid}
+class PReLU(Module):
+    """A leaky ReLU that learns its slope: one in all, or one for each feature."""
+
+    _shown = ("num_parameters",)
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, dtype: DTypeLike = np.float32
+    ) -> None:
+        self.num_parameters = check_size("num_parameters", num_parameters)
+        self.weight = Parameter(np.full(num_parameters, check_number("init", init)), dtype=dtype)
+
+    def forward(self, x: Any) -> Tensor:
+        return F.prelu(x, self.weight)
+
+
+class ELU(Module):
+    """x where it is positive, and alpha · (exp(x) − 1) elsewhere."""
+
+    _shown = ("alpha",)
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = check_number("alpha", alpha)
+
+    def forward(self, x: Any) -> Tensor:
+        return F.elu(x, self.alpha)
+
+
+class GELU(Module):
+    """x · Φ(x), where Φ is the standard normal distribution function, or its "tanh" form."""
+
+    _shown = ("approximate",)
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = check_choice("approximate", approximate, "none", "tanh")
+
+    def forward(self, x: Any) -> Tensor:
+        return F.gelu(x, self.approximate)
+
+
+class SiLU(Module):
+    """x · sigmoid(x)."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.silu(x)
+
+
+class Softplus(Module):
+    """log(1 + exp(beta · x)) / beta, and x itself where beta · x is over the threshold."""
+
+    _shown = ("beta", "threshold")
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        self.beta = check_positive("beta", beta)
+        self.threshold = check_number("threshold", threshold)
+
+    def forward(self, x: Any) -> Tensor:
+        return F.softplus(x, self.beta, self.threshold)
+
+
+class _AlongClasses(Module):
+    _shown = ("dim",)
+
+    def __init__(self, dim: int | None = None) -> None:
+        self.dim = dim
+
+
+class Softmax(_AlongClasses):
+    """Probabilities along `dim`. `CrossEntropyLoss` takes the logits from before this layer."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.softmax(x, self.dim)
+
+
+class LogSoftmax(_AlongClasses):
+    """Log-probabilities along `dim`, as `NLLLoss` expects."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.log_softmax(x, self.dim)
+
+
+BY_NAME: dict[str, type[Module]] = {
+    "identity": Identity,
+    "sigmoid": Sigmoid,
+    "tanh": Tanh,
+    "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "shifted_relu": ShiftedReLU,
+    "prelu": PReLU,
+    "elu": ELU,
+    "gelu": GELU,
+    "silu": SiLU,
+    "softplus": Softplus,
+}

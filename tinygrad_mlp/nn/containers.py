@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,19 +18,18 @@ from tinygrad_mlp.nn.module import Module
 Layer = Callable[[Any], Any]
 
 
-class Sequential(Module):
-    """Layers, or plain functions, applied in turn. They are named 0, 1, ... as in PyTorch."""
+class ModuleList(Module):
+    """A list of layers, named 0, 1, ... as in PyTorch. A plain list works too."""
 
-    def __init__(self, *layers: Layer) -> None:
-        self.layers = [_checked(layer) for layer in layers]
-
-    def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
-        return x
+    def __init__(self, modules: Iterable[Layer] = ()) -> None:
+        self.layers: list[Layer] = []
+        self.extend(modules)
 
     def append(self, layer: Layer) -> Self:
-        self.layers.append(_checked(layer))
+        return self.extend([layer])
+
+    def extend(self, layers: Iterable[Layer]) -> Self:
+        self.layers += [self._checked(layer) for layer in layers]
         return self
 
     def __len__(self) -> int:
@@ -40,24 +39,39 @@ class Sequential(Module):
         return iter(self.layers)
 
     def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+        return ModuleList(self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
     def __setitem__(self, index: int, layer: Layer) -> None:
-        self.layers[index] = _checked(layer)
+        self.layers[index] = self._checked(layer)
 
     def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
+    def _checked(self, layer: Any) -> Layer:
+        name = type(self).__name__
+        if isinstance(layer, type):
+            raise TypeError(f"{name} takes layers, not classes. Write {layer.__name__}().")
+        if not callable(layer):
+            raise TypeError(
+                f"{name} takes layers, not a {type(layer).__name__}. "
+                "Unpack a list with Sequential(*layers)."
+            )
+        return layer
 
-def _checked(layer: Any) -> Layer:
-    if isinstance(layer, type):
-        raise TypeError(f"Sequential takes layers, not classes. Write {layer.__name__}().")
-    if not callable(layer):
-        raise TypeError(
-            f"Sequential takes layers as separate arguments, not a {type(layer).__name__}. "
-            "Unpack a list with Sequential(*layers)."
-        )
-    return layer
+
+class Sequential(ModuleList):
+    """Layers, or plain functions, applied in turn."""
+
+    def __init__(self, *layers: Layer) -> None:
+        super().__init__(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
 
 class MLP(Sequential):
@@ -90,11 +104,12 @@ class MLP(Sequential):
                 layers += [copy.deepcopy(layer) for layer in after_each]
             layers.append(Linear(inputs, outputs, dtype=dtype))
         super().__init__(*layers)
+        self.astype(dtype)  # an activation may have parameters too
 
 
 def _activation(choice: Any) -> Layer:
-    if isinstance(choice, str) and choice in activations.BY_NAME:
-        choice = activations.BY_NAME[choice]
+    if isinstance(choice, str):
+        choice = activations.BY_NAME.get(choice.lower(), choice)
     if not callable(choice):
         raise ValueError(
             f"unknown activation {choice!r}. Use one of {', '.join(activations.BY_NAME)}, "

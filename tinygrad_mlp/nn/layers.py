@@ -1,4 +1,4 @@
-"""Layers with weights or randomness."""
+"""Layers with weights or randomness, and Flatten."""
 
 import math
 from typing import Any
@@ -6,31 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_mlp.autograd import Tensor, random
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import as_tensor
+from tinygrad_mlp.autograd.functions.axes import one_axis
 from tinygrad_mlp.nn import functional as F
+from tinygrad_mlp.nn import init
+from tinygrad_mlp.nn.checks import check_number, check_size
+from tinygrad_mlp.nn.functional.layers import padding_row
 from tinygrad_mlp.nn.module import Module, Parameter
 
 
-def check_size(name: str, size: Any) -> int:
-    if not isinstance(size, int | np.integer) or isinstance(size, bool) or size < 1:
-        raise ValueError(f"{name} is a whole number of 1 or more, not {size!r}")
-    return int(size)
+class _Affine(Module):
+    """A weight of shape (rows, in_features) and a bias, uniform within ±1/√in_features."""
 
+    def __init__(self, in_features: int, rows: int, bias: bool, dtype: DTypeLike) -> None:
+        if not isinstance(bias, int | np.bool_):
+            raise TypeError(f"bias is True or False, not {bias!r}")
+        shape = rows, check_size("in_features", in_features)
+        self.weight = Parameter(np.zeros(shape), dtype=dtype)
+        self.bias = Parameter(np.zeros(rows), dtype=dtype) if bias else None
+        self.reset_parameters()
 
-class Linear(Module):
-    """x @ weight.T + bias. Both start uniform within ±1/√in_features, as in PyTorch."""
-
-    def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, dtype: DTypeLike = np.float32
-    ) -> None:
-        shape = check_size("out_features", out_features), check_size("in_features", in_features)
-        bound = 1 / math.sqrt(in_features)
-
-        def initial(shape: tuple[int, ...]) -> Parameter:
-            return Parameter((2 * random.uniform(shape, np.float64) - 1) * bound, dtype=dtype)
-
-        self.weight = initial(shape)
-        self.bias = initial(shape[:1]) if bias else None
+    def reset_parameters(self) -> None:
+        """Draw the initial values again."""
+        bound = 1 / math.sqrt(self.in_features)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
 
     @property
     def in_features(self) -> int:
@@ -40,21 +42,100 @@ class Linear(Module):
     def out_features(self) -> int:
         return self.weight.shape[0]
 
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+
+
+class Linear(_Affine):
+    """x @ weight.T + bias. Both start uniform within ±1/√in_features, as in PyTorch."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, dtype: DTypeLike = np.float32
+    ) -> None:
+        super().__init__(in_features, check_size("out_features", out_features), bias, dtype)
+
     def forward(self, x: Any) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
+
+class Maxout(_Affine):
+    """Each output is the largest of `pieces` linear functions: adjacent rows of the weight."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        pieces: int = 2,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.pieces = check_size("pieces", pieces)
+        rows = check_size("out_features", out_features) * self.pieces
+        super().__init__(in_features, rows, bias, dtype)
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[0] // self.pieces
+
+    def forward(self, x: Any) -> Tensor:
+        return F.maxout(F.linear(x, self.weight, self.bias), self.pieces)
+
     def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+        return f"{super().extra_repr()}, pieces={self.pieces}"
+
+
+class Embedding(Module):
+    """A table with a learned row for each index, standard normal at first.
+
+    The row `padding_idx` starts at zero and gets no gradient.
+    """
+
+    _shown = ("num_embeddings", "embedding_dim", "padding_idx")
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.num_embeddings = check_size("num_embeddings", num_embeddings)
+        self.embedding_dim = check_size("embedding_dim", embedding_dim)
+        self.padding_idx = padding_row(padding_idx, self.num_embeddings)
+        self.weight = Parameter(np.zeros((num_embeddings, embedding_dim)), dtype=dtype)
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    def forward(self, indices: Any) -> Tensor:
+        return F.embedding(indices, self.weight, self.padding_idx)
 
 
 class Dropout(Module):
     """In training, zero each entry with probability `p` and scale the rest to keep the mean."""
 
+    _shown = ("p",)
+
     def __init__(self, p: float = 0.5) -> None:
-        self.p = F.check_dropout_probability(p)
+        self.p = check_number("dropout's p", p, 0, 1)
 
     def forward(self, x: Any) -> Tensor:
         return F.dropout(x, self.p, self.training)
 
-    def extra_repr(self) -> str:
-        return f"p={self.p}"
+
+class Flatten(Module):
+    """Merge the axes from `start_dim` to `end_dim`: by default, all but the batch."""
+
+    _shown = ("start_dim", "end_dim")
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        shape = x.shape
+        start, end = (one_axis("Flatten", dim, shape) for dim in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ValueError(f"Flatten: in shape {shape}, start_dim {start} is after end_dim {end}")
+        return x.reshape((*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))

@@ -1,26 +1,164 @@
-"""Losses as modules. `reduction` is "mean", "sum" or "none"."""
+"""Losses as modules. The formulas are in `nn.functional`."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import as_operand, as_tensor
+from tinygrad_mlp.autograd.op import Shape, Value
+from tinygrad_mlp.autograd.ops.elementwise import as_float
 from tinygrad_mlp.nn import functional as F
+from tinygrad_mlp.nn.checks import check_number, check_positive
+from tinygrad_mlp.nn.functional import classification, weighting
 from tinygrad_mlp.nn.module import Module
+from tinygrad_mlp.nn.ops import losses as ops
 
 
-class _Loss(Module):
-    def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = F.check_reduction(reduction)
+def _kept(weight: Any) -> Tensor | None:
+    if isinstance(weight, str):
+        raise TypeError(f"a loss's weight holds numbers. Did you mean reduction={weight!r}?")
+    return None if weight is None else as_tensor(weight)
 
 
-class MSELoss(_Loss):
-    """The squared error, (input - target)². The two shapes must be equal."""
+class Loss(Module):
+    """`loss(input, target, sample_weight=None)`, with `reduction` "mean", "sum" or "none".
 
-    def forward(self, input: Any, target: Any) -> Tensor:
-        return F.mse_loss(input, target, reduction=self.reduction)
+    A sample of weight 2 counts as two samples.
+    """
+
+    _function: ClassVar[Callable[..., Tensor]]
+    _shown: ClassVar[tuple[str, ...]] = ("reduction",)  # and passed on to the function
+
+    def __init__(self, weight: Any = None, *, reduction: str = "mean") -> None:
+        self.weight = _kept(weight)
+        self.reduction = weighting.check_reduction(reduction)
+
+    def forward(self, input: Any, target: Any, sample_weight: Any = None) -> Tensor:
+        return type(self)._function(
+            input, target, weight=self.weight, sample_weight=sample_weight, **self._options()
+        )
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._shown}
+
+    def divisor(self, input: Any, target: Any, sample_weight: Any = None) -> Tensor:
+        """What "mean" divides this batch's sum by: its number of terms, or their total weight.
+
+        The mean over several batches is Σ loss · divisor / Σ divisor.
+        """
+        input = as_float(as_operand(input))
+        shape, counts = self._terms(input, as_operand(target))
+        samples = weighting.sample_weights(sample_weight, shape, input.dtype)
+        counts = weighting.times(counts, samples)
+        if counts is None:
+            return Tensor(float(math.prod(shape)))
+        return as_tensor(counts).astype(float).broadcast_to(shape).sum()
+
+    def _terms(self, input: Value, target: Value) -> tuple[Shape, Value | None]:
+        """The shape of the unreduced losses, and how much each counts if not 1."""
+        return input.shape, None
 
 
-class CrossEntropyLoss(_Loss):
-    """-log softmax(input)[target], from logits and class numbers or probabilities."""
+class _AverageError(Loss):
+    def _terms(self, input: Value, target: Value) -> tuple[Shape, Value | None]:
+        return input.shape, weighting.entry_weights("weight", self.weight, input)
 
-    def forward(self, input: Any, target: Any) -> Tensor:
-        return F.cross_entropy(input, target, reduction=self.reduction)
+
+class MSELoss(_AverageError):
+    """The squared error, (input − target)². The two shapes must be equal."""
+
+    _function = F.mse_loss
+
+
+class L1Loss(_AverageError):
+    """The absolute error, |input − target|. The two shapes must be equal."""
+
+    _function = F.l1_loss
+
+
+class HuberLoss(Loss):
+    """Half the squared error within ±delta, and linear beyond."""
+
+    _function = F.huber_loss
+    _shown = ("reduction", "delta")
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0, *, weight: Any = None) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.delta = check_positive("delta", delta)
+
+
+class HingeLoss(Loss):
+    """max(0, 1 − input · target), for labels −1 and 1."""
+
+    _function = F.hinge_loss
+
+
+class LogisticLoss(Loss):
+    """log(1 + exp(−input · target)), for labels −1 and 1: PyTorch's `SoftMarginLoss`."""
+
+    _function = F.logistic_loss
+
+
+class BCELoss(Loss):
+    """Binary cross-entropy from probabilities, for targets from 0 to 1."""
+
+    _function = F.binary_cross_entropy
+
+
+class BCEWithLogitsLoss(Loss):
+    """Binary cross-entropy from logits. `pos_weight` multiplies the positive class's term."""
+
+    _function = F.binary_cross_entropy_with_logits
+
+    def __init__(
+        self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.pos_weight = _kept(pos_weight)
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"pos_weight": self.pos_weight}
+
+
+class _OverClasses(Loss):
+    _shown: ClassVar[tuple[str, ...]] = ("reduction", "ignore_index")
+
+    def __init__(
+        self, weight: Any = None, *, ignore_index: int | None = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.ignore_index = ignore_index
+
+    def _terms(self, input: Value, target: Value) -> tuple[Shape, Value | None]:
+        scores = classification.classes_last(input)
+        if target.shape == input.shape or (self.weight is None and self.ignore_index is None):
+            return scores.shape[:-1], None
+        *_, counts = classification.labels_and_counts(
+            ops.cross_entropy, scores, target, self.weight, self.ignore_index
+        )
+        return target.shape, counts
+
+
+class NLLLoss(_OverClasses):
+    """−input[target], from log-probabilities. `weight` has one number for each class."""
+
+    _function = F.nll_loss
+
+
+class CrossEntropyLoss(_OverClasses):
+    """−log softmax(input)[target], from logits and class numbers or probabilities."""
+
+    _function = F.cross_entropy
+    _shown = ("reduction", "ignore_index", "label_smoothing")
+
+    def __init__(
+        self,
+        weight: Any = None,
+        *,
+        ignore_index: int | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
+        self.label_smoothing = check_number("label_smoothing", label_smoothing, 0, 1)

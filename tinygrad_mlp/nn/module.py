@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,6 +37,7 @@ class Module:
     """
 
     training = True
+    _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `print` shows
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method")
@@ -93,6 +94,19 @@ class Module:
 
     def parameters(self) -> Iterator[Tensor]:
         return (parameter for _, parameter in self.named_parameters())
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` on each module below and then on this one, as to initialise them."""
+        for module in list(self._children_first({id(self)})):
+            function(module)
+        return self
+
+    def _children_first(self, seen: set[int]) -> Iterator[Module]:
+        for child in self.children():
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield from child._children_first(seen)
+        yield self
 
     def _named_tensors(self) -> dict[str, Tensor]:
         """Parameters and buffers. A shared one appears under each name, as in PyTorch."""
@@ -172,7 +186,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings to show between the brackets."""
-        return ""
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
     def __repr__(self) -> str:
         return "\n".join(self._lines(()))

@@ -1,72 +1,101 @@
-"""A group of parameters with its hyperparameters."""
+"""A group of parameters, with its hyperparameters and what the optimizer remembers of each."""
 
-import math
-import numbers
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.live import LiveNumber
 from tinygrad_mlp.autograd.mode import mode
+from tinygrad_mlp.optim.settings import like_default, number
+
+BufferNames: TypeAlias = Callable[[Mapping[str, Any]], tuple[str, ...]]
+
+
+class State:
+    """What an optimizer remembers about one parameter."""
+
+    __slots__ = ("buffers", "steps")
+
+    def __init__(self) -> None:
+        self.steps = LiveNumber(0)
+        self.buffers: dict[str, Tensor] = {}
 
 
 class ParamGroup(MutableMapping[str, Any]):
     """Reads and writes like PyTorch's dict: `group["params"]`, `group["lr"] = 0.01`."""
 
-    def __init__(self, params: list[Tensor], settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, params: list[Tensor], defaults: Mapping[str, Any], buffer_names: BufferNames
+    ) -> None:
         self.params = params
-        self.rate = LiveNumber(0)  # so that a schedule never causes a recompilation
-        self.settings: dict[str, Any] = {}
-        self.update(settings)
+        self.name: str | None = None
+        self.rate = LiveNumber(number("lr", defaults["lr"]))  # so a schedule never recompiles
+        self.settings = {k: like_default(k, v, v) for k, v in defaults.items() if k != "lr"}
+        self.states = [State() for _ in params]
+        self.buffer_names = buffer_names
+        self._allocate()
+
+    def _allocate(self) -> None:
+        """Make the buffers that the settings call for now: a compiled step cannot create any."""
+        names = self.buffer_names(self.settings)
+        for p, state in zip(self.params, self.states, strict=True):
+            old = state.buffers
+            if tuple(old) != names:
+                state.buffers = {
+                    name: old[name] if name in old else wrap(np.zeros(p.shape, p.dtype))
+                    for name in names
+                }
+
+    def checked(self, key: str, value: Any) -> Any:
+        """`value` as this group would keep it under `key`."""
+        if key == "lr":
+            return number(key, value)
+        if key == "name":
+            return str(value)
+        if key == "params":
+            raise TypeError("a group's parameters are fixed. Use optimizer.add_param_group.")
+        if key not in self.settings:
+            raise ValueError(f"{key!r} is none of the settings {['lr', *self.settings, 'name']}")
+        return like_default(key, value, self.settings[key])
 
     def __getitem__(self, key: str) -> Any:
         if key == "lr":
             return self.rate.get()
+        if key == "name" and self.name is not None:
+            return self.name
         return self.params if key == "params" else self.settings[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if key == "params":
-            raise TypeError("a group's parameters are fixed. Use optimizer.add_param_group.")
-        if key != "lr":
-            self.settings[key] = _checked(key, value)
-        elif mode.tracer is not None and isinstance(value, Tensor):
-            self.rate.set(value)
+        if key == "lr":
+            traced = mode.tracer is not None and isinstance(value, Tensor)
+            self.rate.set(value if traced else self.checked(key, value))
+        elif key == "name":
+            self.name = self.checked(key, value)
         else:
-            self.rate.set(_checked(key, value))
+            self.settings[key] = self.checked(key, value)
+            self._allocate()
 
     def __delitem__(self, key: str) -> None:
         raise TypeError(f"{key!r} cannot be removed from a parameter group. Assign it instead.")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(("params", "lr", *self.settings))
+        return iter(("params", "lr", *self.settings, *["name"] * (self.name is not None)))
 
     def __len__(self) -> int:
-        return 2 + len(self.settings)
+        return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         return repr({**self, "params": [parameter.shape for parameter in self.params]})
 
 
-def _checked(name: str, value: Any) -> Any:
-    """Numbers become Python floats, which never widen a float32 update."""
-    if name == "name" or (name == "nesterov" and isinstance(value, bool)):
-        return value
-    if name == "betas":
-        if not isinstance(value, tuple | list) or len(value) != 2 or not max(value) < 1:
-            raise ValueError(f"betas is a pair of numbers from 0 to below 1, not {value!r}")
-        return tuple(_checked("each of betas", beta) for beta in value)
-    if isinstance(value, Tensor):
-        value = value.item()
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name} is a finite number of 0 or more, not {value!r}")
-    return float(value)
-
-
 def distinct_leaves(params: Iterable[Any]) -> list[Tensor]:
     """The parameters as a list, each once."""
-    if not isinstance(params, Iterable) or callable(params):
+    if not isinstance(params, Iterable) or callable(params) or isinstance(params, set | frozenset):
         raise TypeError(
-            f"expected the parameters, not a {type(params).__name__}. "
+            f"expected the parameters in a fixed order, not a {type(params).__name__}. "
             "Pass model.parameters(), or a list of Tensors."
         )
     given = [params] if isinstance(params, Tensor) else list(params)

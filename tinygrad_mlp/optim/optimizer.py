@@ -2,114 +2,159 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.dispatch import wrap
-from tinygrad_mlp.autograd.errors import GraphError
-from tinygrad_mlp.autograd.inplace import readable, retype, writable
-from tinygrad_mlp.autograd.live import LiveNumber
-from tinygrad_mlp.autograd.mode import no_grad
+from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
+from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.autograd.op import Value
-from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves
+from tinygrad_mlp.optim import saving
+from tinygrad_mlp.optim.groups import ParamGroup, State, distinct_leaves
+from tinygrad_mlp.optim.settings import check_kind
 
-
-class State:
-    """What an optimizer remembers about one parameter."""
-
-    __slots__ = ("buffers", "steps")
-
-    def __init__(self, parameter: Tensor, buffers: int) -> None:
-        self.steps = LiveNumber(0)
-        self.buffers = tuple(
-            wrap(np.zeros(parameter.shape, parameter.dtype)) for _ in range(buffers)
-        )
+_FLUSH_EVERY = 32  # steps, in eager mode; compiled code flushes in passing, at every step
 
 
 class Optimizer:
-    """Subclasses name their `buffer_names` and write one `update`, for eager and compiled runs.
+    """Subclasses list their `buffer_names` and write one `update`, for eager and compiled runs.
 
     A hyperparameter reads and sets as an attribute (`opt.lr = 0.01`), for all groups at once.
     """
 
-    buffer_names: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
-        self.defaults = defaults
+    def __init__(self, params: Iterable[Any], lr: float, **defaults: Any) -> None:
+        self.defaults = {"lr": lr, **defaults}
         self.param_groups: list[ParamGroup] = []
-        self.state: dict[Tensor, State] = {}
-        if isinstance(params, Iterable) and not (isinstance(params, Tensor) or callable(params)):
+        if isinstance(params, Iterable) and not (
+            isinstance(params, Tensor | set) or callable(params)
+        ):
             params = list(params)
         grouped = isinstance(params, list) and params and isinstance(params[0], Mapping)
         groups: Any = params if grouped else [{"params": params}]
         for group in groups:
             self.add_param_group(group)
 
-    def update(self, p: Value, g: Value, *buffers: Value, t: Any, **settings: Any) -> None:
-        """Change `p` and the buffers in place, given the gradient `g` at step t = 1, 2, ..."""
+    @staticmethod
+    def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
+        """The arrays to keep for each parameter. They start at zero."""
+        return ()
+
+    def update(self, p: Value, g: Value, *args: Any, **kwargs: Any) -> None:
+        """Change `p` and its buffers in place, given the gradient `g`.
+
+        It is called as `update(p, g, *buffers, t=t, lr=lr, **settings)` for t = 1, 2, ..., with
+        arrays, or with Tensors while compiling. So it cannot branch on p, g, t or lr.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs an update method")
 
     def add_param_group(self, group: Mapping[str, Any]) -> None:
         """Add `{"params": ..., "lr": ...}`. Settings that it leaves out take the defaults."""
-        unknown = set(group) - {"params", "name", *self.defaults}
-        if unknown or "params" not in group:
-            raise ValueError(
-                f"a parameter group of {type(self).__name__} has 'params', and may have 'name' and "
-                f"{list(self.defaults)}, but this one has {list(group)}"
-            )
+        if not isinstance(group, Mapping) or "params" not in group:
+            raise ValueError('a parameter group is a dict such as {"params": [w], "lr": 0.1}')
         params = distinct_leaves(group["params"])
-        if any(parameter in self.state for parameter in params):
+        if not {p for other in self.param_groups for p in other.params}.isdisjoint(params):
             raise ValueError("a parameter is in two groups. Keep it in one.")
-        settings = {key: value for key, value in group.items() if key != "params"}
-        self.param_groups.append(ParamGroup(params, self.defaults | settings))
-        self.state |= {p: State(p, len(self.buffer_names)) for p in params}
+        added = ParamGroup(params, self.defaults, self.buffer_names)
+        added.update({key: value for key, value in group.items() if key != "params"})
+        self.param_groups.append(added)
 
-    def zero_grad(self) -> None:
-        """Clear every gradient to None."""
-        for parameter in self.state:
-            parameter._set_grad(None)
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every gradient to None, or else fill those that exist with zeros."""
+        for group in self.param_groups:
+            for parameter in group.params:
+                if set_to_none:
+                    parameter._set_grad(None)
+                elif (grad := parameter.grad) is not None:
+                    assign(grad, 0.0)
 
-    def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen."""
-        updated = False
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient and is not frozen.
+
+        A `closure` is called first, to compute the gradients, and its result is returned.
+        """
+        result = None if closure is None else closure()
         with no_grad():
-            for group in self.param_groups:
-                settings = {key: group[key] for key in self.defaults}
-                for parameter in group.params:
-                    grad = parameter.grad
-                    if grad is not None and parameter.requires_grad:
-                        self._step(parameter, grad, settings)
-                        updated = True
-        if not updated and any(parameter.requires_grad for parameter in self.state):
-            raise GraphError(
-                "step() found no gradients. Call loss.backward() after zero_grad() and before "
-                "step(), and check that this optimizer holds the model's current parameters."
+            updated = sum([self._step_group(group) for group in self.param_groups])
+        if not updated and any(p.requires_grad for g in self.param_groups for p in g.params):
+            warnings.warn(
+                "step() found no gradients, so nothing changed. Call loss.backward() between "
+                "zero_grad() and step(), and check that this optimizer holds the model's current "
+                "parameters.",
+                stacklevel=2,
             )
+        return result
 
-    def _step(self, parameter: Tensor, grad: Tensor, settings: dict[str, Any]) -> None:
-        state = self.state[parameter]
-        for buffer in state.buffers:
+    def _step_group(self, group: ParamGroup) -> int:
+        settings = {"lr": group.rate.get(), **group.settings}
+        updated = 0
+        for parameter, state in zip(group.params, group.states, strict=True):
+            grad = parameter.grad
+            if grad is not None and parameter.requires_grad:
+                self._step_one(parameter, grad, state, settings)
+                updated += 1
+        return updated
+
+    def _step_one(
+        self, parameter: Tensor, grad: Tensor, state: State, settings: dict[str, Any]
+    ) -> None:
+        for buffer in state.buffers.values():
             retype(buffer, parameter.dtype)  # after model.astype
         t = state.steps.get() + 1
-        self.update(
-            writable(parameter), readable(grad), *map(writable, state.buffers), t=t, **settings
-        )
+        buffers = [writable(buffer) for buffer in state.buffers.values()]
+        self._run_rule(writable(parameter), readable(grad), buffers, t, settings)
         state.steps.set(t)
+
+    def _run_rule(
+        self, p: Value, g: Value, buffers: list[Value], t: Any, settings: dict[str, Any]
+    ) -> None:
+        self.update(p, g, *buffers, t=t, **settings)
+        if (mode.tracer is not None or t % _FLUSH_EVERY == 0) and p.dtype != np.float16:
+            # A dead unit's averages decay into subnormal numbers and stay there for good, and
+            # some processors take a hundred times as long over those.
+            for buffer in buffers:
+                buffer *= abs(buffer) >= float(np.finfo(p.dtype).tiny)
+
+    # Saving and restoring
+
+    @property
+    def state(self) -> dict[Tensor, dict[str, Any]]:
+        """For each parameter, its "step" count and copies of its buffers by name."""
+        pairs = (zip(group.params, group.states, strict=True) for group in self.param_groups)
+        return {p: saving.describe(state) for group in pairs for p, state in group}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of the settings and the state: Tensors and JSON values in dicts and lists."""
+        return {"kind": type(self).__name__, **saving.save(self.param_groups)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copy in a `state_dict()`, settings included. If a part does not fit, nothing changes."""
+        saving.restore(self.param_groups, self._checked_state(state))
+
+    def _checked_state(self, state: Mapping[str, Any]) -> saving.Checked:
+        check_kind(self, state)
+        return saving.check(self.param_groups, state)
+
+    # Hyperparameters as attributes
 
     def __getattr__(self, name: str) -> Any:
         if name == "defaults" or name not in self.defaults:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         first, *others = (group[name] for group in self.param_groups)
-        if any(other != first for other in others):
+        if others and any(other != first for other in others):
             raise ValueError(f"the groups differ in {name}. Read opt.param_groups[i][{name!r}].")
         return first
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "defaults" or name not in self.defaults:
-            super().__setattr__(name, value)
-        else:
+        if name in getattr(self, "defaults", ()):
             for group in self.param_groups:
                 group[name] = value
+        elif name == "learning_rate":
+            raise AttributeError("the learning rate is called lr: write opt.lr = ...")
+        else:
+            super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"

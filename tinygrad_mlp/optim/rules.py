@@ -1,6 +1,9 @@
-"""The update rules. In the equations, g is the gradient plus weight_decay · p."""
+"""The update rules. In the equations, g is the gradient plus weight_decay · p.
 
-from collections.abc import Iterable
+`eps` is added outside a root, as in PyTorch, and `eps_root` inside it, as in many textbooks.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,49 +12,168 @@ from tinygrad_mlp.autograd.op import Value
 from tinygrad_mlp.optim.optimizer import Optimizer
 
 
+def _gradient(p: Value, g: Value, weight_decay: float, maximize: bool) -> Value:
+    g = -g if maximize else g
+    return g + weight_decay * p if weight_decay else g
+
+
+def _average_in(average: Value, value: Value, decay: float) -> None:
+    average *= decay
+    average += (1 - decay) * value
+
+
+def _root(x: Value, inside: float, outside: float) -> Value:
+    return np.sqrt(x + inside if inside else x) + outside
+
+
 class SGD(Optimizer):
     """Gradient descent, with momentum μ if asked for.
 
-    v ← μ·v + g
-    p ← p − lr·v            or, with nesterov,  p ← p − lr·(g + μ·v)
-    """
+    v ← μ·v + (1 − dampening)·g     but v ← g at the first step
+    p ← p − lr·v                    or, with nesterov,  p ← p − lr·(g + μ·v)
 
-    buffer_names = ("momentum_buffer",)
+    With `lr_in_velocity`, v ← μ·v + lr·g and p ← p − v: the same path while lr is constant.
+    """
 
     def __init__(
         self,
         params: Iterable[Any],
         lr: float = 1e-3,
         momentum: float = 0.0,
-        *,
+        dampening: float = 0.0,
         weight_decay: float = 0.0,
         nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        lr_in_velocity: bool = False,
     ) -> None:
-        if nesterov and not momentum:
-            raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9")
+        if nesterov and (not momentum or dampening):
+            raise ValueError(
+                "nesterov=True needs a momentum above 0, such as 0.9, and no dampening"
+            )
         super().__init__(
-            params, lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
+            params,
+            lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+            lr_in_velocity=lr_in_velocity,
         )
 
-    def update(  # type: ignore[override]
+    @staticmethod
+    def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("momentum_buffer",) if settings["momentum"] else ()
+
+    def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+        g = _gradient(p, g, s["weight_decay"], s["maximize"])
+        if s["lr_in_velocity"]:
+            g = s["lr"] * g
+        if s["momentum"]:
+            (v,) = buffers
+            v *= s["momentum"]
+            v += (1 - s["dampening"] * (s["t"] > 1)) * g if s["dampening"] else g
+            g = g + s["momentum"] * v if s["nesterov"] else v
+        p -= g if s["lr_in_velocity"] else s["lr"] * g
+
+
+class Adagrad(Optimizer):
+    """Steps that shrink with the sum of all squared gradients so far.
+
+    G ← G + g²
+    p ← p − lr/(1 + (t − 1)·lr_decay) · g / (√(G + initial_accumulator_value + eps_root) + eps)
+    """
+
+    def __init__(
         self,
-        p: Value,
-        g: Value,
-        v: Value,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        lr_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
         *,
-        t: Any,
-        lr: Any,
-        momentum: float,
-        weight_decay: float,
-        nesterov: bool,
+        maximize: bool = False,
+        eps_root: float = 0.0,
     ) -> None:
-        if weight_decay:
-            g = g + weight_decay * p
-        if momentum:
-            v *= momentum
-            v += g
-            g = g + momentum * v if nesterov else v
-        p -= lr * g
+        super().__init__(
+            params,
+            lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            maximize=maximize,
+            eps_root=eps_root,
+        )
+
+    @staticmethod
+    def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("sum",)
+
+    def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+        g = _gradient(p, g, s["weight_decay"], s["maximize"])
+        (squares,) = buffers
+        squares += g * g
+        root = _root(squares, s["initial_accumulator_value"] + s["eps_root"], s["eps"])
+        p -= s["lr"] / (1 + (s["t"] - 1) * s["lr_decay"]) * (g / root)
+
+
+class RMSprop(Optimizer):
+    """Steps scaled by a running average of the squared gradient.
+
+    v ← α·v + (1 − α)·g²
+    p ← p − lr · g / (√(v + eps_root) + eps)
+
+    `centered` takes the square of g's running average off v. `momentum` accumulates the scaled
+    gradient as SGD accumulates g.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+        eps_root: float = 0.0,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            maximize=maximize,
+            eps_root=eps_root,
+        )
+
+    @staticmethod
+    def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
+        centre = ("grad_avg",) if settings["centered"] else ()
+        return ("square_avg", *centre, *SGD.buffer_names(settings))
+
+    def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+        g = _gradient(p, g, s["weight_decay"], s["maximize"])
+        v = buffers[0]
+        _average_in(v, g * g, s["alpha"])
+        if s["centered"]:
+            _average_in(buffers[1], g, s["alpha"])
+            v = np.maximum(v - buffers[1] ** 2, 0)  # rounding can take a steady gradient's below 0
+        step = g / _root(v, s["eps_root"], s["eps"])
+        if s["momentum"]:
+            velocity = buffers[-1]
+            velocity *= s["momentum"]
+            velocity += step
+            step = velocity
+        p -= s["lr"] * step
 
 
 class Adam(Optimizer):
@@ -59,10 +181,10 @@ class Adam(Optimizer):
 
     m ← β₁·m + (1 − β₁)·g
     v ← β₂·v + (1 − β₂)·g²
-    p ← p − lr · m/(1 − β₁ᵗ) / (√(v/(1 − β₂ᵗ)) + eps)
-    """
+    p ← p − lr · m/(1 − β₁ᵗ) / (√(v/(1 − β₂ᵗ) + eps_root) + eps)
 
-    buffer_names = ("exp_avg", "exp_avg_sq")
+    `amsgrad` divides by the largest v so far.
+    """
 
     def __init__(
         self,
@@ -71,29 +193,60 @@ class Adam(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
-
-    def update(  # type: ignore[override]
-        self,
-        p: Value,
-        g: Value,
-        m: Value,
-        v: Value,
+        amsgrad: bool = False,
         *,
-        t: Any,
-        lr: Any,
-        betas: tuple[float, float],
-        eps: float,
-        weight_decay: float,
+        maximize: bool = False,
+        eps_root: float = 0.0,
     ) -> None:
-        beta1, beta2 = betas
-        if weight_decay:
-            g = g + weight_decay * p
-        m *= beta1
-        m += (1 - beta1) * g
-        v *= beta2
-        v += (1 - beta2) * (g * g)
-        # Both corrections move into two numbers, which leaves one division for each entry.
-        root = (1 - beta2**t) ** 0.5
-        p -= (lr * root / (1 - beta1**t)) * (m / (np.sqrt(v) + eps * root))
+        super().__init__(
+            params,
+            lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            eps_root=eps_root,
+        )
+
+    @staticmethod
+    def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"])
+
+    def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+        g = _gradient(p, g, s["weight_decay"], s["maximize"])
+        (m, v), (beta1, beta2), t = buffers[:2], s["betas"], s["t"]
+        _average_in(m, g, beta1)
+        _average_in(v, g * g, beta2)
+        if s["amsgrad"]:
+            buffers[2][...] = v = np.maximum(buffers[2], v)
+        # Both corrections move into single numbers, which leaves one division for each entry.
+        correction = 1 - beta2**t
+        if s["eps_root"]:
+            v = v + s["eps_root"] * correction
+        root = correction**0.5
+        p -= (s["lr"] * root / (1 - beta1**t)) * (m / (np.sqrt(v) + s["eps"] * root))
+
+
+class AdamW(Adam):
+    """Adam whose weight decay stays out of the averages: p ← p·(1 − lr·weight_decay) first."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        eps_root: float = 0.0,
+    ) -> None:
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, eps_root=eps_root
+        )
+
+    def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+        p *= 1 - s["lr"] * s["weight_decay"]
+        super().update(p, g, *buffers, **s | {"weight_decay": 0.0})

@@ -1,0 +1,79 @@
+"""How weights enter a loss, and what its mean then divides by."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import apply
+from tinygrad_mlp.autograd.op import Shape, Value
+from tinygrad_mlp.nn.checks import check_choice, in_dtype, require_all
+from tinygrad_mlp.nn.ops.losses import Loss, sum_all
+
+
+def check_reduction(reduction: str) -> str:
+    return check_choice("reduction", reduction, "mean", "sum", "none")
+
+
+def times(a: Value | None, b: Value | None) -> Value | None:
+    """A product in which None stands for 1."""
+    return b if a is None else a if b is None else a * b
+
+
+def entry_weights(name: str, weight: Any, input: Value) -> Value | None:
+    """A weight that broadcasts to the prediction's shape, and never beyond it."""
+    if weight is None:
+        return None
+    weight = in_dtype(weight, input.dtype)
+    sizes = zip(weight.shape[::-1], input.shape[::-1], strict=False)
+    if weight.ndim > input.ndim or any(own not in (1, full) for own, full in sizes):
+        raise ValueError(
+            f"{name} has shape {weight.shape}, which does not broadcast to the prediction's "
+            f"{input.shape}. For one weight a sample, pass sample_weight= in the call."
+        )
+    return weight
+
+
+def sample_weights(sample_weight: Any, shape: Shape, dtype: np.dtype[Any]) -> Value | None:
+    """Weights for the leading axes of losses of `shape`, with axes added to broadcast."""
+    if sample_weight is None:
+        return None
+    weight = in_dtype(sample_weight, dtype)
+    if weight.shape != shape[: weight.ndim]:
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}, but the losses have shape {shape}. "
+            f"Give it one weight for each sample, in shape {shape[:1]}."
+        )
+    require_all(
+        weight,
+        lambda w: (w >= 0) & (w < math.inf),
+        "sample_weight holds {}, but a sample's weight is a finite number of 0 or more",
+    )
+    missing = len(shape) - weight.ndim
+    return weight.reshape(weight.shape + (1,) * missing) if missing else weight
+
+
+def reduced(
+    op: Loss,
+    *operands: Value,
+    reduction: str,
+    weight: Value | None,
+    sample_weight: Any,
+    counts: Value | None = None,
+    **params: Any,
+) -> Tensor:
+    """Apply a loss, each term times `weight` and `sample_weight`.
+
+    A mean divides by the sum of `counts` times `sample_weight`. If that is 0, so is the loss.
+    """
+    check_reduction(reduction)
+    if sample_weight is not None:
+        samples = sample_weights(sample_weight, op.losses_shape(operands[0]), operands[0].dtype)
+        weight, counts = times(weight, samples), times(counts, samples)
+    if counts is not None and reduction == "mean":  # the op itself divides by the number of terms
+        average = sum_all(counts) / counts.size
+        weight = times(weight, 1 / np.where(average == 0, 1, average))
+    if weight is not None:
+        operands += (weight,)
+    return apply(op, *operands, reduction=reduction, **params)

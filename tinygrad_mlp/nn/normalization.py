@@ -1,0 +1,83 @@
+"""Layers that bring their input to mean 0 and variance 1, then scale and shift it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import as_operand
+from tinygrad_mlp.autograd.functions.axes import as_shape
+from tinygrad_mlp.nn import functional as F
+from tinygrad_mlp.nn.checks import check_number, check_size
+from tinygrad_mlp.nn.module import Module, Parameter
+
+
+class LayerNorm(Module):
+    """Normalise each sample over its last axes, whose sizes are `normalized_shape`."""
+
+    _shown = ("normalized_shape", "eps")
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        sizes = as_shape("LayerNorm", normalized_shape)
+        self.normalized_shape = tuple(check_size("normalized_shape", size) for size in sizes)
+        self.eps = check_number("eps", eps, 0)
+        self.weight = Parameter(np.ones(sizes), dtype=dtype) if elementwise_affine else None
+        self.bias = Parameter(np.zeros(sizes), dtype=dtype) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class BatchNorm1d(Module):
+    """Normalise each feature of an (N, C) or (N, C, L) input over the batch.
+
+    Training also keeps a running mean and variance, which `eval()` uses in place of the batch's.
+    With `momentum=None` they are plain averages over all batches so far.
+    """
+
+    _shown = ("num_features", "eps", "momentum")
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.num_features = check_size("num_features", num_features)
+        self.eps = check_number("eps", eps, 0)
+        self.momentum = None if momentum is None else check_number("momentum", momentum, 0, 1)
+        zeros, ones = np.zeros(num_features, dtype), np.ones(num_features, dtype)
+        self.weight = Parameter(ones) if affine else None
+        self.bias = Parameter(zeros) if affine else None
+        self.running_mean = Tensor(zeros) if track_running_stats else None
+        self.running_var = Tensor(ones) if track_running_stats else None
+        self.num_batches_tracked = Tensor(0, dtype=np.int64) if track_running_stats else None
+
+    def forward(self, x: Any) -> Tensor:
+        x, batches = as_operand(x), self.num_batches_tracked
+        if x.ndim not in (2, 3) or x.shape[1] != self.num_features:
+            raise ValueError(
+                f"BatchNorm1d: the input has shape {x.shape}, but needs (N, {self.num_features}) "
+                f"or (N, {self.num_features}, L). Pass one sample as x[None], or change "
+                "num_features."
+            )
+        momentum: Any = self.momentum
+        if momentum is None and batches is not None:
+            momentum = 1 / (batches + 1)
+        arrays = self.running_mean, self.running_var, self.weight, self.bias
+        out = F.batch_norm(x, *arrays, self.training or batches is None, momentum, self.eps)
+        if self.training and batches is not None:
+            batches += 1
+        return out

@@ -1,0 +1,121 @@
+"""Activations. Each rule is the local derivative; at a kink it is the slope on the left."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Elementwise, Op, Value
+from tinygrad_mlp.autograd.ops.elementwise import cast, sigmoid
+from tinygrad_mlp.autograd.ops.reductions import largest
+
+# Rectifiers. Adding the two halves is exact, and several times faster than np.where.
+
+
+def _leaky_relu(x: Value, negative_slope: Value) -> Value:
+    return np.maximum(x, 0) + negative_slope * np.minimum(x, 0)
+
+
+def _one_or(left_slope: Value, x: Value) -> Value:
+    """1 where x is positive, and `left_slope` elsewhere."""
+    right = cast(x > 0, dtype=x.dtype)
+    return right + (1 - right) * left_slope
+
+
+leaky_relu = Elementwise(
+    "leaky_relu", _leaky_relu, lambda out, x, negative_slope: _one_or(negative_slope, x)
+)
+prelu = Elementwise(
+    "prelu",
+    _leaky_relu,
+    lambda out, x, weight: _one_or(weight, x),
+    lambda out, x, weight: np.minimum(x, 0),
+)
+shifted_relu = Elementwise(
+    "shifted_relu",
+    lambda x, floor: np.maximum(x, floor),
+    lambda out, x, floor: ~(x <= floor),
+    selects=True,
+)
+elu = Elementwise(
+    "elu",
+    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)),
+    lambda out, x, alpha: _one_or(alpha * np.exp(np.minimum(x, 0)), x),
+)
+
+# Smooth rectifiers
+
+
+def log1p_exp(x: Value) -> Value:
+    """log(1 + exp(x)), without overflow."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+
+
+softplus = Elementwise(
+    "softplus",
+    lambda x, beta, threshold: np.where(beta * x > threshold, x, log1p_exp(beta * x) * (1 / beta)),
+    lambda out, x, beta, threshold: np.where(beta * x > threshold, 1, sigmoid(beta * x)),
+)
+
+
+def _gated_slope(x: Value, gate: Value, logit_slope: Value) -> Value:
+    """The derivative of x * gate, where the gate is a sigmoid."""
+    return gate + gate * (1 - gate) * x * logit_slope
+
+
+silu = Elementwise("silu", lambda x: x * sigmoid(x), lambda out, x: _gated_slope(x, sigmoid(x), 1))
+
+
+def _erf(x: Any) -> Any:
+    from scipy.special import erf
+
+    return erf(x).astype(x.dtype, copy=False) if x.dtype.kind == "f" else erf(x)
+
+
+erf = Elementwise("erf", _erf, lambda out, x: 2 / math.sqrt(math.pi) * np.exp(-x * x))
+
+
+def _normal_cdf(x: Value) -> Value:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+gelu = Elementwise(
+    "gelu",
+    lambda x: x * _normal_cdf(x),
+    lambda out, x: _normal_cdf(x) + x * np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)),
+)
+
+# GELU's approximation (1 + tanh u) / 2 is sigmoid(2u), with 2u = _LINEAR * x + _CUBIC * x³.
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
+
+
+def _tanh_gate(x: Value) -> tuple[Value, Value]:
+    """The gate and its logit's slope. Beyond ±30 the gate is exactly 0 or 1: x³ cannot overflow."""
+    x = np.clip(x, -30, 30)
+    square = x * x
+    return sigmoid(x * (_LINEAR + _CUBIC * square)), _LINEAR + 3 * _CUBIC * square
+
+
+gelu_tanh = Elementwise(
+    "gelu_tanh", lambda x: x * _tanh_gate(x)[0], lambda out, x: _gated_slope(x, *_tanh_gate(x))
+)
+
+# Maxout
+
+
+def _in_pieces(x: Value, pieces: int) -> Value:
+    return x.reshape((*x.shape[:-1], x.shape[-1] // pieces, pieces))
+
+
+def _maxout_rule(g: Value, out: Value, x: Value, pieces: int) -> Value:
+    params = {"axis": (x.ndim,), "keepdims": False}
+    return largest.pullback(0, g, out, [_in_pieces(x, pieces)], params).reshape(x.shape)
+
+
+maxout = Op(
+    "maxout",
+    lambda x, pieces: largest(_in_pieces(x, pieces), axis=(x.ndim,), keepdims=False),
+    _maxout_rule,
+    selects=True,
+)

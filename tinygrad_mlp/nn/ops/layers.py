@@ -1,0 +1,108 @@
+"""Linear maps, look-ups, dropout and normalisation."""
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value, masked
+from tinygrad_mlp.autograd.ops.elementwise import cast
+from tinygrad_mlp.autograd.ops.indexing import ARRAY, gather, scatter_add
+from tinygrad_mlp.autograd.ops.products import as_rows
+from tinygrad_mlp.autograd.ops.reductions import mean
+
+
+def _linear(x: Value, weight: Value, bias: Value = None) -> Value:
+    product = as_rows(x) @ weight.T
+    if bias is not None:
+        product += bias
+    return product if x.ndim == 2 else product.reshape((*x.shape[:-1], len(weight)))
+
+
+def _linear_input_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Value) -> Value:
+    return g @ weight if g.ndim <= 2 else (as_rows(g) @ weight).reshape(x.shape)
+
+
+linear = Op(
+    "linear",
+    _linear,
+    _linear_input_rule,
+    lambda g, out, x, weight, *bias: as_rows(g).T @ as_rows(x),
+    lambda g, out, x, weight, bias: g,
+)
+
+
+def _embedding_rule(
+    g: Value, out: Value, weight: Value, indices: Value, padding_idx: int | None
+) -> Value:
+    if padding_idx is not None:
+        g = masked(g, (indices != padding_idx)[..., None])
+    return scatter_add(g, indices, key=(ARRAY,), shape=weight.shape)
+
+
+embedding = Op(
+    "embedding",
+    lambda weight, indices, padding_idx: gather(weight, indices, key=(ARRAY,)),
+    _embedding_rule,
+    selects=True,
+)
+dropout = Elementwise(
+    "dropout",
+    lambda x, keep, scale: masked(x, keep) * scale,
+    lambda out, x, keep, scale: cast(keep, dtype=out.dtype) * scale,
+    None,
+    selects=True,
+)
+
+# Normalisation. The inputs after x, both optional, are a weight and a bias.
+
+
+def _standardised(x: Value, axis: Shape, eps: float) -> tuple[Value, Value]:
+    """x at mean 0 and variance 1, and 1 / its deviation. Centring first avoids cancellation."""
+    centred = x - mean(x, axis=axis, keepdims=True)
+    scale = 1 / np.sqrt(mean(centred * centred, axis=axis, keepdims=True) + eps)
+    return centred * scale, scale
+
+
+def _affine(x: Value, weight: Value = None, bias: Value = None) -> Value:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _norm_input_rule(
+    g: Value, out: Value, x: Value, *affine: Value, axis: Shape, eps: float
+) -> Value:
+    """The gradient, less the parts that would only move the mean and the variance."""
+    unit, scale = _standardised(x, axis, eps)
+    g = _affine(g, *affine[:1])
+    along_unit = unit * mean(g * unit, axis=axis, keepdims=True)
+    return (g - mean(g, axis=axis, keepdims=True) - along_unit) * scale
+
+
+def _normalisation(name: str) -> Op:
+    return Op(
+        name,
+        lambda x, *affine, axis, eps: _affine(_standardised(x, axis, eps)[0], *affine),
+        _norm_input_rule,
+        lambda g, out, x, *affine, axis, eps: g * _standardised(x, axis, eps)[0],
+        lambda g, out, x, *affine, axis, eps: g,
+    )
+
+
+layer_norm = _normalisation("layer_norm")
+batch_norm = _normalisation("batch_norm")
+
+
+def _gain(var: Value, affine: tuple[Value, ...], eps: float) -> Value:
+    return _affine(1 / np.sqrt(var + eps), *affine[:1])
+
+
+# With the running statistics, as in evaluation, each entry depends on itself alone.
+running_batch_norm = Elementwise(
+    "running_batch_norm",
+    lambda x, mean, var, *affine, eps: _affine(x - mean, _gain(var, affine, eps), *affine[1:]),
+    lambda out, x, mean, var, *affine, eps: _gain(var, affine, eps),
+    lambda out, x, mean, var, *affine, eps: -_gain(var, affine, eps),
+    lambda out, x, mean, var, *affine, eps: (
+        (mean - x) * (0.5 * _gain(var, affine, eps) / (var + eps))
+    ),
+    lambda out, x, mean, var, *affine, eps: (x - mean) * _gain(var, (), eps),
+    lambda out, x, mean, var, *affine, eps: 1,
+)

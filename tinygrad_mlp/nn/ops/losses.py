@@ -1,0 +1,238 @@
+"""Losses and penalties. In the formulas, y is the prediction, z a logit and t the target."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Op, Rule, Shape, Value, Variadic, masked
+from tinygrad_mlp.autograd.ops.elementwise import cast, sigmoid
+from tinygrad_mlp.autograd.ops.logic import is_positive
+from tinygrad_mlp.autograd.ops.reductions import largest, log_softmax, softmax, total
+from tinygrad_mlp.nn.ops.activations import log1p_exp
+
+
+def sum_all(x: Value) -> Value:
+    return total(x, axis=tuple(range(x.ndim)), keepdims=False)
+
+
+class Loss(Op):
+    """`losses(prediction, target, **params)` for each sample or entry, and then a `reduction`.
+
+    Each rule is the slope of those losses, `rule(prediction, target, **params)`. With
+    `over_classes`, one loss stands for a whole last axis of the prediction. One more input, if
+    given, weights the losses; a weight of 0 drops even an infinite one.
+    """
+
+    def __init__(
+        self, name: str, losses: Rule, *slopes: Rule | None, over_classes: bool = False
+    ) -> None:
+        super().__init__(name, self._reduced, *slopes)
+        self.losses = losses
+        self.over_classes = over_classes
+
+    def losses_shape(self, prediction: Value) -> Shape:
+        return prediction.shape[:-1] if self.over_classes else prediction.shape
+
+    def differentiates(self, position: int) -> bool:
+        return position == len(self.rules) or self.rules[position] is not None
+
+    def _reduced(self, *inputs: Value, reduction: str, **params: Any) -> Value:
+        losses = self.losses(*inputs[: len(self.rules)], **params)
+        for weight in inputs[len(self.rules) :]:
+            losses = _weighted(losses, weight)
+        if reduction == "none":
+            return losses
+        if reduction == "sum":
+            return sum_all(losses)
+        if losses.dtype == np.float16:  # whose sum overflows long before its mean
+            return losses.mean()
+        return sum_all(losses) / losses.size
+
+    def pullback(
+        self, position: int, g: Value, out: Value, inputs: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
+        params = dict(params)
+        reduction, prediction, operands = params.pop("reduction"), inputs[0], len(self.rules)
+        if reduction == "mean":
+            g = g / (prediction.size // (prediction.shape[-1] if self.over_classes else 1))
+        if position == operands:
+            return g * self.losses(*inputs[:operands], **params)
+        slope = self.rules[position](*inputs[:operands], **params)  # type: ignore[misc]
+        for weight in inputs[operands:]:
+            slope = _weighted(slope, weight[..., None] if self.over_classes else weight)
+        return (g[..., None] if self.over_classes and g.ndim else g) * slope
+
+
+def _weighted(x: Value, weight: Value) -> Value:
+    """x * weight, where a weight of 0 also clears inf and NaN."""
+    return masked(x, (weight != 0) | np.isfinite(x)) * weight
+
+
+# Regression
+
+mse = Loss(
+    "mse_loss", lambda y, t: (y - t) ** 2, lambda y, t: 2 * (y - t), lambda y, t: 2 * (t - y)
+)
+l1 = Loss(
+    "l1_loss", lambda y, t: abs(y - t), lambda y, t: np.sign(y - t), lambda y, t: np.sign(t - y)
+)
+
+
+def _huber(y: Value, t: Value, delta: float) -> Value:
+    distance = abs(y - t)
+    inside = np.minimum(distance, delta)
+    return inside * (distance - 0.5 * inside)
+
+
+huber = Loss(
+    "huber_loss",
+    _huber,
+    lambda y, t, delta: np.clip(y - t, -delta, delta),
+    lambda y, t, delta: np.clip(t - y, -delta, delta),
+)
+
+# Two classes, labelled -1 and 1
+
+hinge = Loss(
+    "hinge_loss",
+    lambda y, t: np.maximum(1 - y * t, 0),
+    lambda y, t: masked(-t, is_positive(1 - y * t)),
+    lambda y, t: masked(-y, is_positive(1 - y * t)),
+)
+logistic = Loss(
+    "logistic_loss",
+    lambda y, t: log1p_exp(-y * t),
+    lambda y, t: -t * sigmoid(-y * t),
+    lambda y, t: -y * sigmoid(-y * t),
+)
+
+# Two classes, with targets from 0 to 1
+
+
+def _bce_with_logits(z: Value, t: Value) -> Value:
+    share_on_wrong_side = cast(z > 0, dtype=z.dtype) - t
+    return _weighted(z, share_on_wrong_side) + np.log1p(np.exp(-abs(z)))
+
+
+bce_with_logits = Loss(
+    "binary_cross_entropy_with_logits",
+    _bce_with_logits,
+    lambda z, t: sigmoid(z) - t,
+    lambda z, t: -z,
+)
+
+
+def _logs(p: Value) -> tuple[Value, Value]:
+    """log(p) and log(1 - p). As in PyTorch, log(0) counts as -100."""
+    never, always = cast(p == 0, dtype=p.dtype), cast(p == 1, dtype=p.dtype)
+    return np.log(p + never) - 100 * never, np.log1p(always - p) - 100 * always
+
+
+def _bce(p: Value, t: Value) -> Value:
+    log_p, log_q = _logs(p)
+    return (t - 1) * log_q - t * log_p
+
+
+def _nonzero(p: Value) -> Value:
+    """As in PyTorch, a probability of 0 divides as 1e-12."""
+    return p + cast(p == 0, dtype=p.dtype) * max(1e-12, float(np.finfo(p.dtype).tiny))
+
+
+def _bce_slope(p: Value, t: Value) -> Value:
+    return (1 - t) / _nonzero(1 - p) - t / _nonzero(p)
+
+
+def _bce_target_slope(p: Value, t: Value) -> Value:
+    log_p, log_q = _logs(p)
+    return log_q - log_p
+
+
+bce = Loss("binary_cross_entropy", _bce, _bce_slope, _bce_target_slope)
+
+
+def saturated(p: Value, t: Value) -> Value:
+    """Where a sigmoid's output has lost the digits that the loss needs."""
+    limits = np.finfo(p.dtype)
+    return ((p < float(limits.tiny) ** 0.5) & (t > 0)) | (
+        (1 - p < float(limits.eps) ** 0.5) & (t < 1)
+    )
+
+
+# For p = sigmoid(z). Saturated entries take their loss from z, and send their gradient to it.
+saturated_bce = Loss(
+    "saturated_binary_cross_entropy",
+    lambda p, t, z: np.where(saturated(p, t), _bce_with_logits(z, t), _bce(p, t)),
+    lambda p, t, z: masked(_bce_slope(np.where(saturated(p, t), 0.5, p), t), ~saturated(p, t)),
+    lambda p, t, z: np.where(saturated(p, t), -z, _bce_target_slope(p, t)),
+    lambda p, t, z: masked(sigmoid(z) - t, saturated(p, t)),
+)
+
+# Many classes, along the last axis
+
+
+def one_hot(labels: Value, classes: int, dtype: np.dtype[Any]) -> Value:
+    return cast(labels[..., None] == np.arange(classes), dtype=dtype)
+
+
+def _at_labels(scores: Value, labels: Value) -> Value:
+    rows = (np.arange(labels.size),) if labels.ndim == 1 else np.indices(labels.shape, sparse=True)
+    return scores[(*rows, labels)]
+
+
+def _cross_entropy(z: Value, labels: Value) -> Value:
+    last = (z.ndim - 1,)
+    shifted = z - largest(z, axis=last, keepdims=True)
+    return np.log(total(np.exp(shifted), axis=last, keepdims=False)) - _at_labels(shifted, labels)
+
+
+cross_entropy = Loss(
+    "cross_entropy",
+    _cross_entropy,
+    lambda z, labels: softmax(z, axis=(z.ndim - 1,)) - one_hot(labels, z.shape[-1], z.dtype),
+    None,
+    over_classes=True,
+)
+nll = Loss(
+    "nll_loss",
+    lambda y, labels: -_at_labels(y, labels),
+    lambda y, labels: -one_hot(labels, y.shape[-1], y.dtype),
+    None,
+    over_classes=True,
+)
+
+
+def _soft_cross_entropy(z: Value, t: Value) -> Value:
+    last = (z.ndim - 1,)
+    log_p = masked(log_softmax(z, axis=last), (t != 0) | (z != -np.inf))
+    return -total(t * log_p, axis=last, keepdims=False)
+
+
+def _soft_cross_entropy_slope(z: Value, t: Value) -> Value:
+    last = (z.ndim - 1,)
+    return softmax(z, axis=last) * total(t, axis=last, keepdims=True) - t
+
+
+soft_cross_entropy = Loss(
+    "soft_cross_entropy",
+    _soft_cross_entropy,
+    _soft_cross_entropy_slope,
+    lambda z, t: -log_softmax(z, axis=(z.ndim - 1,)),
+    over_classes=True,
+)
+
+# Penalties
+
+
+def _penalty(name: str, size: Rule, slope: Rule) -> Op:
+    return Variadic(
+        name,
+        lambda *weights: functools.reduce(operator.add, [sum_all(size(w)) for w in weights]),
+        lambda position, g, out, weights: g * slope(weights[position]),
+    )
+
+
+l1_penalty = _penalty("l1_penalty", abs, np.sign)
+l2_penalty = _penalty("l2_penalty", np.square, lambda w: 2 * w)

@@ -1,0 +1,78 @@
+"""Keeping weights and gradients small."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import apply, as_tensor
+from tinygrad_mlp.autograd.inplace import readable, writable
+from tinygrad_mlp.autograd.mode import no_grad
+from tinygrad_mlp.autograd.op import Value
+from tinygrad_mlp.autograd.ops.elementwise import as_float
+from tinygrad_mlp.nn.checks import check_number, check_positive, require_all
+from tinygrad_mlp.nn.module import Module
+from tinygrad_mlp.nn.ops import losses as ops
+
+
+def _each_once(name: str, params: Any) -> list[Tensor]:
+    given: list[Any] = [params] if isinstance(params, Tensor | Module) else list(params)
+    if not given:
+        raise ValueError(f"{name} got no parameters. If a generator is used up, make it again.")
+    for each in given:
+        if not isinstance(each, Tensor):
+            raise TypeError(
+                f"{name} takes Tensors, not {type(each).__name__}. Pass model.parameters()."
+            )
+    return list(dict.fromkeys(given))
+
+
+def l1_penalty(params: Tensor | Iterable[Tensor]) -> Tensor:
+    """Σ|w| over all the parameters, unscaled. Its slope at 0 is 0."""
+    return apply(ops.l1_penalty, *map(as_float, _each_once("l1_penalty", params)))
+
+
+def l2_penalty(params: Tensor | Iterable[Tensor]) -> Tensor:
+    """Σw² over all the parameters, unscaled."""
+    return apply(ops.l2_penalty, *map(as_float, _each_once("l2_penalty", params)))
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale all the gradients together so that their norm is at most `max_norm`.
+
+    Returns the norm from before. Call it between `backward()` and `step()`.
+    """
+    max_norm = check_number("max_norm", max_norm, 0)
+    order = math.inf if norm_type in ("inf", math.inf) else check_positive("norm_type", norm_type)
+    found = (parameter.grad for parameter in _each_once("clip_grad_norm_", parameters))
+    grads = [grad for grad in found if grad is not None and grad.size]
+    if not grads:
+        return Tensor(0.0)
+    with no_grad(), np.errstate(invalid="ignore"):
+        norm = _joint_norm([readable(grad) for grad in grads], order)
+        if error_if_nonfinite:
+            require_all(norm, np.isfinite, "clip_grad_norm_: the gradients' norm is {}")
+        scale = np.minimum(max_norm / (norm + 1e-6), 1)
+        for grad in grads:
+            values = writable(grad)
+            values *= scale
+    return as_tensor(norm)
+
+
+def _joint_norm(arrays: list[Value], order: float) -> Value:
+    """In units of the largest entry, because exploding gradients overflow when squared."""
+    peak = functools.reduce(np.maximum, [abs(array).max() for array in arrays])
+    if order == math.inf:
+        return peak
+    unit = np.where((peak > 1) & (peak < math.inf), peak, 1)
+    scale = 1 / unit
+    powers = sum(ops.sum_all(abs(array * scale) ** order) for array in arrays)
+    return unit * powers ** (1 / order)

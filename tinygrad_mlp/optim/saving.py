@@ -1,0 +1,75 @@
+"""An optimizer's state as plain data, and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import as_array
+from tinygrad_mlp.autograd.inplace import assign, retype
+from tinygrad_mlp.optim.groups import ParamGroup, State
+from tinygrad_mlp.optim.settings import check_keys, listed, whole
+
+# For each group: its settings, and the step count and buffers of each of its parameters.
+Checked: TypeAlias = list[tuple[dict[str, Any], list[dict[str, Any]]]]
+
+
+def describe(state: State) -> dict[str, Any]:
+    """The step count, and copies of the buffers."""
+    copies = {name: buffer.detach() for name, buffer in state.buffers.items()}
+    return {"step": int(state.steps.get()), **copies}
+
+
+def save(groups: Sequence[ParamGroup]) -> dict[str, Any]:
+    states: list[dict[str, Any]] = []
+    saved_groups = []
+    for group in groups:
+        settings = {k: list(v) if isinstance(v, tuple) else v for k, v in group.items()}
+        places = range(len(states), len(states) + len(group.params))
+        saved_groups.append(settings | {"params": list(places)})
+        states += map(describe, group.states)
+    return {"param_groups": saved_groups, "state": states}
+
+
+def check(groups: Sequence[ParamGroup], saved: Mapping[str, Any]) -> Checked:
+    check_keys("the optimizer's state", saved, ("kind", "param_groups", "state"))
+    saved_groups = listed("the parameter groups", saved["param_groups"], len(groups))
+    total = sum(len(group.params) for group in groups)
+    states = enumerate(listed("the parameters' states", saved["state"], total))
+    checked = []
+    for group, given in zip(groups, saved_groups, strict=True):
+        named = ["name"] * (isinstance(given, Mapping) and "name" in given)
+        check_keys("a parameter group", given, ("params", "lr", *group.settings, *named))
+        listed("a group's parameters", given["params"], len(group.params))
+        settings = {key: group.checked(key, v) for key, v in given.items() if key != "params"}
+        names = group.buffer_names(settings)
+        checked.append((settings, [_check_state(p, names, *next(states)) for p in group.params]))
+    return checked
+
+
+def _check_state(parameter: Tensor, names: Sequence[str], place: int, saved: Any) -> dict[str, Any]:
+    check_keys(f"the state of parameter {place}", saved, ("step", *names))
+    checked: dict[str, Any] = {"step": whole(f"the step of parameter {place}", saved["step"])}
+    for name in names:
+        given = saved[name]
+        values = given.numpy() if isinstance(given, Tensor) else as_array(given)
+        if values.shape != parameter.shape or values.dtype.kind != "f":
+            raise ValueError(
+                f"{name} of parameter {place} is {values.dtype} {values.shape} in the state, but "
+                f"the parameter is {parameter.dtype} {parameter.shape}. Build the model and the "
+                "optimizer as they were when the state was saved."
+            )
+        checked[name] = np.array(values, parameter.dtype)
+    return checked
+
+
+def restore(groups: Sequence[ParamGroup], checked: Checked) -> None:
+    """Write in place, so that a compiled step sees the new values."""
+    for group, (settings, states) in zip(groups, checked, strict=True):
+        group.update(settings)
+        for state, saved in zip(group.states, states, strict=True):
+            state.steps.set(saved["step"])
+            for name, buffer in state.buffers.items():
+                retype(buffer, saved[name].dtype)
+                assign(buffer, saved[name])
