@@ -1,0 +1,1 @@
+"""Seeing a computation: pictures, formulas, and diagnoses of what went wrong in it."""

@@ -1,0 +1,191 @@
+"""Formulas as trees, got by running the engine's own rules and noting each op that they apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.dispatch import wrap
+from tinygrad_mlp.autograd.errors import TraceError
+from tinygrad_mlp.autograd.mode import switched
+from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value
+
+
+@dataclass(eq=False, slots=True)
+class Term:
+    """An `op` applied to `args`; a symbol for a `node`'s value or `gradient`; or a literal."""
+
+    value: Any
+    op: Op | None = None
+    args: tuple[Term, ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    node: Tensor | None = None
+    gradient: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self.value)
+
+    @property
+    def kind(self) -> str | None:
+        """The name of a built-in op."""
+        return self.op.name if self.op is not None and self.op.builtin else None
+
+    @property
+    def number(self) -> Any:
+        """The value of a scalar literal, or None."""
+        literal = self.op is None and self.node is None and not self.shape
+        return np.asarray(self.value).item() if literal else None
+
+    @property
+    def is_zero(self) -> bool:
+        return self.op is None and self.node is None and not np.any(self.value)
+
+
+def gradient_symbol(node: Tensor) -> Term:
+    return Term(np.ones(node.shape, node.dtype), node=node, gradient=True)
+
+
+class Recorder:
+    """A tracer that computes real values and remembers the Term behind each.
+
+    Unlike the graph, it also sees the ops that have no derivative, such as `z > 0`. An op that
+    `expands` is replaced by the ops of its forward.
+    """
+
+    def __init__(self, expands: Callable[[Op], bool]) -> None:
+        self.known: dict[Tensor, Term] = {}
+        self._expands = expands
+        self._expanding: list[Op] = []
+        self._by_value: dict[int, tuple[Any, Term]] = {}  # holding the value keeps its id unique
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with np.errstate(all="ignore"), switched(tracer=self, recording=False):
+            yield
+
+    def term(self, x: Value) -> Term:
+        if not isinstance(x, Tensor):
+            return Term(x)
+        if x in self.known:
+            return self.known[x]
+        noted = self._by_value.get(id(x._value))
+        return Term(x._value) if noted is None else noted[1]
+
+    def stand_in(self, term: Term) -> Tensor:
+        """A Tensor that is `term` in every formula that it enters."""
+        return wrap(self._note(term))
+
+    def _note(self, term: Term) -> Any:
+        value = np.asarray(term.value).view()
+        self._by_value[id(value)] = value, term
+        return value
+
+    def forward(self, node: Tensor) -> Term:
+        """How `node` is computed from its parents."""
+        assert node.op is not None
+        return self._apply(node.op, [self.term(x) for x in node.parents], node.params, node._value)
+
+    def pullback(self, node: Tensor, position: int, g: Term) -> Tensor:
+        """What `g` contributes to one parent of `node`, by the op's own rule."""
+        op = node.op
+        assert op is not None
+        terms = [g, self.term(node), *map(self.term, node.parents)]
+
+        def rule(g: Value, out: Value, *inputs: Value) -> Value:
+            return op.pullback(position, g, out, inputs, node.params)
+
+        try:
+            part = self.term(rule(*map(self.stand_in, terms)))
+        except Exception:  # a custom rule that runs only on arrays; its real errors recur below
+            name = f"{op.name}_vjp{position if len(node.parents) > 1 else ''}"
+            part = self._computed(Op(name, rule, builtin=False), terms, {})
+        return self.stand_in(part)
+
+    def slope(self, node: Tensor, position: int) -> Term:
+        assert isinstance(node.op, Elementwise)
+        out, *inputs = (self.stand_in(self.term(x)) for x in (node, *node.parents))
+        return self.term(node.op.slope(position, out, inputs, node.params))
+
+    def _apply(self, op: Op, args: list[Term], params: dict[str, Any], value: Any = None) -> Term:
+        if self._expands(op) and op not in self._expanding:
+            self._expanding.append(op)
+            try:
+                return self.term(op.forward(*map(self.stand_in, args), **params))
+            except Exception:  # it runs only on arrays, so it stays one call
+                op = Op(op.name, partial(op.forward, **params), builtin=False)
+                params = {}
+            finally:
+                self._expanding.pop()
+        if value is None:
+            return self._computed(op, args, params)
+        return _simplified(Term(value, op, tuple(args), params))
+
+    def _computed(self, op: Op, args: list[Term], params: dict[str, Any]) -> Term:
+        with switched(tracer=None):
+            value = op.forward(*(arg.value for arg in args), **params)
+        return _simplified(Term(value, op, tuple(args), params))
+
+    # What the engine asks of a tracer
+
+    def evaluate(self, op: Op, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
+        return self._note(self._apply(op, [self.term(x) for x in inputs], params))
+
+    def require_local(self, tensor: Tensor, action: str) -> None:
+        pass
+
+    def write(self, target: Tensor, source: Any) -> None:
+        """`product += bias`: from here on, a fresh result stands for another Term."""
+        term = self.term(source)
+        if target._storage is not None or self.term(target).op is None:
+            self._refuse()
+        if (term.shape, np.result_type(term.value)) != (target.shape, target.dtype):
+            self._refuse()
+        target._value = self._note(term)
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise TraceError("a formula cannot read or change a Tensor's values")
+
+    read = read_number = get_grad = set_grad = _refuse
+
+
+def _simplified(term: Term) -> Term:
+    """`term` without the steps that nobody would write, such as a product with 1."""
+    if isinstance(term.op, Elementwise) and len(term.args) == 2 and term.kind != "gradient_at":
+        a, b = term.args  # the op broadcasts anyway
+        if a.kind == "broadcast_to" and b.shape == term.shape:
+            term.args = a.args[0], b
+        elif b.kind == "broadcast_to" and a.shape == term.shape:
+            term.args = a, b.args[0]
+    same = _equal_part(term)
+    if same is None or same.shape != term.shape:
+        return term
+    return same if np.result_type(same.value) == np.result_type(term.value) else term
+
+
+def _equal_part(term: Term) -> Term | None:
+    """A shorter Term that equals `term`, provided that it has the same shape and dtype."""
+    match term.kind, term.args:
+        case "copy" | "gradient_at" | "cast" | "reshape" | "broadcast_to", (x, *_):
+            return x
+        case "multiply" | "masked" | "divide", (x, one) if one.number == 1:
+            return x
+        case "masked", (x, keep) if keep.is_zero:
+            return Term(np.zeros_like(term.value))
+        case "add", (x, zero) if zero.is_zero:
+            return x
+        case "add", (zero, x) if zero.is_zero:
+            return x
+        case "not_equal", (x, zero) if zero.is_zero:
+            return x
+        case "multiply", (one, x) if one.number == 1:
+            return x
+        case "negative" | "transpose", (x,) if x.kind == term.kind and x.params == term.params:
+            return x.args[0] if len(x.shape) <= 2 else None
+    return None
