@@ -77,6 +77,7 @@ from tinygrad_mlp.autograd.gradcheck import gradcheck
 from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
+from tinygrad_mlp.viz.explanation import explain
 
 __all__ = [
     "GraphError",
@@ -99,6 +100,7 @@ __all__ = [
     "einsum",
     "exp",
     "expand_dims",
+    "explain",
     "expm1",
     "eye",
     "flatten",
