@@ -58,8 +58,6 @@ class Numpy(Text):
         "relu": ("np.maximum({}, 0)", ATOM, COMPARISON),
         "masked": ("np.where({1}, {0}, 0)", ATOM, COMPARISON),
         "gradient_at": ("{0}", ATOM, ATOM),
-        "is_positive": ("~({} <= 0)", FRACTION, SUM),  # a NaN passes the gate
-        "invert": ("~{}", FRACTION, ATOM),
         "bitwise_and": ("{} & {}", BITS, FRACTION),
         "bitwise_or": ("{} | {}", BITS, FRACTION),
         "require": ("np.True_", ATOM, COMPARISON),
@@ -140,6 +138,12 @@ class Numpy(Text):
     def op_multiply(self, term: Term) -> Piece:
         a, b = term.args
         return f"{self._factor(a, 'multiply', 'divide')} * {self._factor(b)}", PRODUCT
+
+    def op_invert(self, term: Term) -> Piece:
+        return f"~{self._array_operand(term.args[0])}", FRACTION
+
+    def op_is_positive(self, term: Term) -> Piece:
+        return f"~({self._array_operand(term.args[0])} <= 0)", FRACTION  # a NaN passes the gate
 
     def op_divide(self, term: Term) -> Piece:
         if term.args[1].number == 0:  # Python's own numbers would raise

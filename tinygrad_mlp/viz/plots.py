@@ -1,0 +1,160 @@
+"""Plots of training. Each returns its matplotlib Figure, for `plt.show()` or `.savefig(...)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array, as_array
+from tinygrad_mlp.autograd.dispatch import as_tensor
+from tinygrad_mlp.autograd.mode import no_grad
+from tinygrad_mlp.nn import Module
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+_MARKERS = "o^sDvP*Xp"
+_GRID_POINTS = 300
+
+
+def panels(count: int, width: float = 4.8) -> tuple[Figure, list[Axes]]:
+    """A new figure with `count` axes side by side."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("plots need matplotlib. Install it: pip install matplotlib") from error
+    size = (width * count, 3.8)
+    figure, axes = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)
+    for ax in axes[0]:
+        ax.set_prop_cycle(color=COLOURS)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, list(axes[0])
+
+
+def plain(text: Any) -> str:
+    """A label that matplotlib will not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def plot_curves(
+    curves: Mapping[str, Mapping[str, Sequence[float]]], best_epoch: int | None = None
+) -> Figure:
+    """A panel for each quantity, `{"loss": {"train": [...], "validation": [...]}}`, by epoch.
+
+    Epochs count from 1. Empty curves are left out.
+    """
+    drawn = {
+        quantity: {name: np.asarray(values, float) for name, values in named.items() if len(values)}
+        for quantity, named in curves.items()
+    }
+    drawn = {quantity: named for quantity, named in drawn.items() if named}
+    if not drawn:
+        raise ValueError("there is nothing to plot: no epoch has been recorded")
+    figure, axes = panels(len(drawn))
+    for ax, (quantity, named) in zip(axes, drawn.items(), strict=True):
+        labels = list(map(plain, named))
+        for values in named.values():
+            ax.plot(np.arange(len(values)) + 1, values, marker="." if len(values) <= 30 else None)
+        if best_epoch is not None:
+            ax.axvline(best_epoch, color="grey", linestyle=":")
+            labels.append("best epoch")
+        everything = np.concatenate(list(named.values()))
+        if 0 < 100 * everything.min() < everything.max():
+            ax.set_yscale("log")
+        ax.set(xlabel="epoch", ylabel=plain(quantity))
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        ax.legend(ax.lines, labels, frameon=False)
+    return figure
+
+
+def plot_decision_boundary(
+    model: Callable[[Any], Any],
+    X: Any,
+    y: Any,
+    *,
+    threshold: float | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """The class that `model` gives each point of the plane, under the points `X` with labels `y`.
+
+    Of several outputs, the largest wins. A single one is cut at `threshold`: by default 0.5 if
+    it stays within 0 and 1, as a probability does, and otherwise 0.
+    """
+    points = _array(X).astype(float)
+    labels = np.asarray(y.numpy() if isinstance(y, Tensor) else y)
+    if points.ndim != 2 or points.shape[1] != 2 or not points.size or not np.isfinite(points).all():
+        raise ValueError(
+            f"a decision boundary needs finite points of shape (n, 2), not {points.shape}. "
+            "Train on two features, and drop the rows that have a NaN."
+        )
+    if labels.ndim == 2:
+        labels = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0]
+    if labels.shape != points.shape[:1]:
+        raise ValueError(f"X has {len(points)} points, but y has shape {labels.shape}")
+    margin = 0.1 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
+    low, high = points.min(0) - margin, points.max(0) + margin
+    across, up = np.meshgrid(*np.linspace(low, high, _GRID_POINTS).T)
+    scores = _scores(model, np.stack([across.ravel(), up.ravel()], axis=1), threshold)
+    if ax is None:
+        ax = panels(1)[1][0]
+    for k in range(scores.shape[1]):
+        lead = (scores[:, k] - np.delete(scores, k, axis=1).max(1)).reshape(across.shape)
+        if lead.max() > 0:
+            ax.contourf(across, up, lead, [0, np.inf], colors=[_colour(k)], alpha=0.2)
+        if lead.min() < 0 < lead.max():
+            ax.contour(across, up, lead, [0], colors="#333333", linewidths=1)
+    _scatter(ax, points, labels, scores.shape[1])
+    columns = list(getattr(X, "columns", ["x₁", "x₂"]))
+    ax.set(xlabel=plain(columns[0]), ylabel=plain(columns[1]))
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def _array(data: Any) -> Array:
+    return data.numpy() if isinstance(data, Tensor) else as_array(data)
+
+
+def _colour(k: int) -> str:
+    return COLOURS[k % len(COLOURS)]
+
+
+def _scores(model: Callable[[Any], Any], grid: Array, threshold: float | None) -> Array:
+    """A column for each class, from a run in eval mode."""
+    modes = [(m, m.training) for m in model.modules()] if isinstance(model, Module) else []
+    try:
+        if isinstance(model, Module):
+            model.eval()
+        with no_grad():
+            scores = as_tensor(model(Tensor(grid))).numpy().astype(float).reshape(len(grid), -1)
+    finally:
+        for module, training in modes:
+            module.training = training
+    if not np.isfinite(scores).all():
+        raise ValueError("the model's outputs hold inf or NaN. tm.find_nonfinite finds the cause.")
+    if scores.shape[1] > 1:
+        if threshold is not None:
+            raise ValueError(f"threshold cuts one output, but the model has {scores.shape[1]}")
+        return scores
+    if threshold is None:
+        threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
+    return np.hstack([np.full_like(scores, threshold), scores])
+
+
+def _scatter(ax: Axes, points: Array, labels: Array, outputs: int) -> None:
+    classes = np.unique(labels).tolist()
+    numbered = all(label in range(outputs) for label in classes)  # some may be absent
+    if not numbered and len(classes) > outputs:
+        raise ValueError(f"y has {len(classes)} classes, but the model tells {outputs} apart")
+    handles = []
+    for rank, label in enumerate(classes):
+        k = int(label) if numbered else rank
+        style: dict[str, Any] = {"color": _colour(k), "marker": _MARKERS[k % len(_MARKERS)]}
+        across, up = points[labels == label].T
+        handles.append(ax.scatter(across, up, s=22, ec="white", lw=0.4, **style))
+    ax.legend(handles, list(map(plain, classes)), title="class")
