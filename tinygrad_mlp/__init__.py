@@ -78,6 +78,9 @@ from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
 from tinygrad_mlp.viz.explanation import explain
+from tinygrad_mlp.viz.nonfinite import find_nonfinite
+from tinygrad_mlp.viz.picture import draw
+from tinygrad_mlp.viz.plots import plot_decision_boundary
 
 __all__ = [
     "GraphError",
@@ -97,12 +100,14 @@ __all__ = [
     "custom_op",
     "diag",
     "dot",
+    "draw",
     "einsum",
     "exp",
     "expand_dims",
     "explain",
     "expm1",
     "eye",
+    "find_nonfinite",
     "flatten",
     "flip",
     "full",
@@ -133,6 +138,7 @@ __all__ = [
     "optim",
     "outer",
     "pad",
+    "plot_decision_boundary",
     "power",
     "prod",
     "rand",
