@@ -26,7 +26,7 @@ _ALARM, _FADED, _GRADIENT, _QUIET = "#B84A00", "#8E4A78", "#005A8E", "#5C6670"
 _FLAGS = {"not finite": _ALARM, "vanishing": _FADED, "zero": _FADED}
 _MARKS = {"wrong": _ALARM, "inherited": "#8A6100", "correct": "#00714F"}
 _FONT, _NUMBER_FONT = "Helvetica", "Courier"
-_MOST_RANKS_ACROSS = 7  # a longer graph runs down the page
+_MOST_CHARACTERS_ACROSS = 150  # a longer graph runs down the page
 _BLANK = "_" * 8
 
 
@@ -38,7 +38,7 @@ def digraph(scene: Scene, title: str | None, blank: bool) -> Digraph:
     graph = Digraph(
         "computation",
         graph_attr={
-            "rankdir": "LR" if _ranks(boxes, arrows) <= _MOST_RANKS_ACROSS else "TB",
+            "rankdir": "LR" if _width(boxes, arrows) <= _MOST_CHARACTERS_ACROSS else "TB",
             "fontname": _FONT,
             "fontsize": "11",
             "nodesep": "0.25",
@@ -57,11 +57,13 @@ def digraph(scene: Scene, title: str | None, blank: bool) -> Digraph:
     return graph
 
 
-def _ranks(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> int:
-    ranks = {box.id: 1 for box in boxes}
+def _width(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> int:
+    """About how many characters the longest path takes, laid out from left to right."""
+    own = {box.id: 10 + max(map(len, [box.formula, *box.value, *box.grad])) for box in boxes}
+    reach = dict(own)
     for arrow in arrows:
-        ranks[arrow.target] = max(ranks[arrow.target], ranks[arrow.source] + 1)
-    return max(ranks.values())
+        reach[arrow.target] = max(reach[arrow.target], reach[arrow.source] + own[arrow.target])
+    return max(reach.values())
 
 
 def _add_boxes(graph: Digraph, boxes: Sequence[Box], level: int, blank: bool) -> None:
@@ -112,7 +114,7 @@ def _numbers(id: str, word: str, lines: list[str], colour: str, flag: str) -> st
     if flag:
         content += _font(f"<b>{flag}</b>", "white", 10)
     return (
-        f'<tr><td align="left">{_font(word, _QUIET, 10)}</td>'
+        f'<tr><td align="right">{_font(word + " ", _QUIET, 10)}</td>'
         f'<td align="left" id="{id}" tooltip="{word}"{fill}>{content}</td></tr>'
     )
 
@@ -127,7 +129,9 @@ def _arrow_label(arrow: Arrow, blank: bool) -> str | None:
 def _caption(scene: Scene, title: str | None) -> str:
     lines = []
     if scene.gradients:
-        lines.append(f"grad is the derivative of {scene.names[scene.root]} by that node.")
+        lines.append(
+            f"grad is the derivative of {scene.names[scene.root]} with respect to the node."
+        )
     if any(arrow.slope for arrow in scene.arrows.values()):
         lines.append("× is a local derivative: multiply along each path, and add the paths up.")
     lines += [line for note in scene.notes for line in textwrap.wrap(note, 80)]

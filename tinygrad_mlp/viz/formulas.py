@@ -21,7 +21,7 @@ from tinygrad_mlp.nn import Module
 from tinygrad_mlp.viz.names import Names, Namespace, graph_of
 from tinygrad_mlp.viz.notation import Latex, Piece, Text
 from tinygrad_mlp.viz.numpy_notation import Numpy
-from tinygrad_mlp.viz.terms import Recorder, Term, gradient_symbol
+from tinygrad_mlp.viz.terms import Recorder, Term, gradient_symbol, simplified
 
 NOTATIONS = {"text": Text, "latex": Latex, "numpy": Numpy}
 
@@ -124,7 +124,7 @@ class Derivation(Formulas):
     def _forward_pass(self, recorder: Recorder, folded: set[Tensor]) -> None:
         for node in self.nodes:
             if node in folded:
-                recorder.known[node] = recorder.forward(node)
+                recorder.known[node] = simplified(recorder.forward(node))
                 continue
             if node.op is not None:
                 self.values[node] = recorder.forward(node)

@@ -180,6 +180,9 @@ class Text:
         sign = self.entrywise if term.args[0].shape else self.times
         return self._factor(term.args[0], "multiply") + sign + ones[0], PRODUCT
 
+    def op_gradient_at(self, term: Term) -> Piece:
+        return self.piece(term.args[0])
+
     def op_cast(self, term: Term) -> Piece:
         return self.piece(term.args[0]) if term.value.dtype.kind == "f" else self.call(term)
 

@@ -46,7 +46,9 @@ def _summary(value: Any) -> list[str]:
         span = f"{number(finite.min(), 3)} to {number(finite.max(), 3)}"
     if finite.size < value.size or not value.size:
         return [span, f"{count_nonfinite(value) or 0} of {value.size:,}"]
-    scale = np.abs(finite).max() or 1.0  # squares of the entries could overflow or vanish
+    if finite.min() == finite.max():
+        return [f"all {number(finite[0])}", f"{value.size:,} entries"]
+    scale = np.abs(finite).max()  # squares of the entries could overflow or vanish
     finite /= scale
     return [span, f"mean {number(finite.mean() * scale, 2)}, std {number(finite.std() * scale, 2)}"]
 

@@ -33,8 +33,9 @@ _NAMESAKES = {
     *("clip", "outer", "diag", "trace", "floor_divide", "remainder", "right_shift"),
     *("logaddexp", "bitwise_xor", "copy"),
 }
-# NumPy writes these two only as statements.
+# NumPy has no expression for these.
 HELPERS = {
+    "erf": "from scipy.special import erf",
     "scatter_add": """def scatter_add(values, index, shape):
     total = np.zeros(shape, np.result_type(values))
     np.add.at(total, index, values)
@@ -57,7 +58,6 @@ class Numpy(Text):
         "square": ("{} ** 2", POWER, ATOM),
         "relu": ("np.maximum({}, 0)", ATOM, COMPARISON),
         "masked": ("np.where({1}, {0}, 0)", ATOM, COMPARISON),
-        "gradient_at": ("{0}", ATOM, ATOM),
         "bitwise_and": ("{} & {}", BITS, FRACTION),
         "bitwise_or": ("{} | {}", BITS, FRACTION),
         "require": ("np.True_", ATOM, COMPARISON),
@@ -195,13 +195,15 @@ class Numpy(Text):
     def _helper(self, term: Term, *others: str) -> Piece:
         name = str(term.kind)
         self.helpers[name] = HELPERS[name]
-        return self.function(name, [self.write(term.args[0]), f"np.s_{self.key(term)}", *others])
+        return self.function(name, [self.write(term.args[0]), *others])
+
+    op_erf = _helper
 
     def op_scatter_add(self, term: Term) -> Piece:
-        return self._helper(term, str(term.shape))
+        return self._helper(term, f"np.s_{self.key(term)}", str(term.shape))
 
     def op_set_item(self, term: Term) -> Piece:
-        return self._helper(term, self.write(term.args[1]))
+        return self._helper(term, f"np.s_{self.key(term)}", self.write(term.args[1]))
 
 
 def _source(value: Any) -> str:

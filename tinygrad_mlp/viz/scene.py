@@ -109,8 +109,8 @@ class Scene:
         groups = folding.folded(groups, max_nodes, self.names, important)
         left_out = sum(len(group.nodes) for group in groups if group.folded)
         self.notes.append(
-            f"{left_out:,} of {len(distinct):,} nodes are left out, folded into the dotted boxes. "
-            f"Raise max_nodes={max_nodes} to see more."
+            f"{left_out:,} of {len(distinct):,} nodes are left out, in the dotted boxes. "
+            "Raise max_nodes to see more."
         )
         return groups
 

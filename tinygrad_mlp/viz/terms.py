@@ -125,12 +125,12 @@ class Recorder:
                 self._expanding.pop()
         if value is None:
             return self._computed(op, args, params)
-        return _simplified(Term(value, op, tuple(args), params))
+        return Term(value, op, tuple(args), params)
 
     def _computed(self, op: Op, args: list[Term], params: dict[str, Any]) -> Term:
         with switched(tracer=None):
             value = op.forward(*(arg.value for arg in args), **params)
-        return _simplified(Term(value, op, tuple(args), params))
+        return simplified(Term(value, op, tuple(args), params))
 
     # What the engine asks of a tracer
 
@@ -155,7 +155,7 @@ class Recorder:
     read = read_number = get_grad = set_grad = _refuse
 
 
-def _simplified(term: Term) -> Term:
+def simplified(term: Term) -> Term:
     """`term` without the steps that nobody would write, such as a product with 1."""
     if isinstance(term.op, Elementwise) and len(term.args) == 2 and term.kind != "gradient_at":
         a, b = term.args  # the op broadcasts anyway

@@ -1,0 +1,132 @@
+"""Measuring a network by layers: each use of a weight, with the activation after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.custom import CustomOp
+from tinygrad_mlp.autograd.op import Elementwise
+from tinygrad_mlp.nn import Module
+from tinygrad_mlp.viz import flow, numbers
+
+FLAT = 0.05  # of the steepest slope: sigmoid beyond ±4.4, and tanh beyond ±2.2
+FEWEST_SAMPLES = 16  # with fewer, a unit may be off for all of them by chance
+_PROBES = (-1e3, -1.0, 0.0, 0.5, 1.0, 1e3)  # where an activation's slope shows its kind
+_NO_ACTIVATIONS = {
+    *("add", "subtract", "multiply", "divide", "negative", "cast", "copy", "masked"),
+    *("square", "power", "power_by", "sqrt", "exp", "log", "gradient_at"),
+}
+
+
+@dataclass
+class Layer:
+    """Shares are from 0 to 1, and None where they do not apply."""
+
+    name: str
+    is_output: bool
+    mean: float
+    std: float
+    gradient: float  # the length of dL/dz, where z enters the activation
+    activation: str | None = None
+    left: float | None = None  # the share of entries on the activation's flat left side
+    right: float | None = None
+    dead: float | None = None  # the share of units that are flat for every sample
+    stuck: float = 0.0  # the share of entries that are flat, though the loss wants them back
+    outputs: Array = field(default_factory=lambda: np.zeros(0), repr=False)
+
+
+def measured(
+    nodes: Sequence[Tensor], model: Module, gradients: dict[Tensor, Any], outputs: set[Tensor]
+) -> list[Layer]:
+    """The layers among `nodes`, which are all that the model's `outputs` were computed from."""
+    owners = {p: name for name, p in model.named_parameters() if p.ndim > 1}
+    last_layer: dict[Tensor, Tensor] = {}  # for each node, the latest use of a weight behind it
+    names: dict[Tensor, str] = {}
+    ends: dict[Tensor, list[Tensor]] = {}  # for each such use, its activations
+    for node in (node for node in nodes if node.op and node in gradients):
+        weights = [owners[x] for x in node.parents if x in owners]
+        behind = [last_layer[x] for x in node.parents if x in last_layer]
+        if weights and len(node.parents) == 1:  # such as W.T
+            owners[node] = weights[0]
+        elif weights:
+            last_layer[node], ends[node] = node, []
+            names[node] = weights[0].removesuffix(".weight")
+        elif behind:
+            last_layer[node] = max(behind, key=lambda x: x._born)
+            if _is_activation(node):
+                ends[last_layer[node]].append(node)
+    final = {last_layer.get(node) for node in outputs}
+    return [
+        _layer(names[start], end, end is not start, start in final, gradients)
+        for start, activations in ends.items()
+        for end in activations or [start]
+        if end.size
+    ]
+
+
+def _is_activation(node: Tensor) -> bool:
+    op = node.op
+    if isinstance(op, CustomOp):
+        return len(node.parents) == 1 and _acts_entry_by_entry(node)
+    if not isinstance(op, Elementwise) or op.name in _NO_ACTIVATIONS:
+        return False
+    return sum(x.requires_grad and x.shape == node.shape for x in node.parents) == 1
+
+
+def _acts_entry_by_entry(node: Tensor) -> bool:
+    if node.shape != node.parents[0].shape or not node.size:
+        return False
+    one_entry = np.zeros(node.shape, node.dtype)
+    one_entry.flat[0] = 1
+    return not np.any(flow.pulled_back(node, 0, one_entry).flat[1:])
+
+
+def _layer(
+    name: str, node: Tensor, activates: bool, is_output: bool, gradients: dict[Tensor, Any]
+) -> Layer:
+    outputs = np.asarray(node._value, np.float64)
+    layer = Layer(name, is_output, outputs.mean(), outputs.std(), numbers.length(gradients[node]))
+    layer.outputs = outputs.ravel()
+    if not activates:
+        return layer
+    assert node.op is not None
+    position, z = next(
+        (i, x) for i, x in enumerate(node.parents) if x.requires_grad and x.shape == node.shape
+    )
+    layer.activation = node.op.name
+    layer.gradient = numbers.length(flow.contribution(node, position, gradients))
+    slope = _slope_of(node, position)
+    probed = np.array([slope(np.full(z.shape, at, z.dtype)).max() for at in _PROBES])
+    steepest = np.max(probed[np.isfinite(probed)], initial=0)
+    flat = slope(z._value) < FLAT * steepest
+    # A leaky side is shallow, but never flat.
+    flat_left, flat_right = probed[[0, -1]] < 1e-6 * steepest
+    if flat_left:
+        layer.left = np.mean(flat & (z._value <= 0))
+    if flat_right:
+        layer.right = np.mean(flat & (z._value > 0))
+    if flat_left or flat_right:
+        layer.stuck = np.mean(flat & (gradients[node] * z._value > 0))
+        by_unit = flat.reshape(-1, flat.shape[-1] if flat.ndim > 1 else 1)
+        if flat_left != flat_right and len(by_unit) >= FEWEST_SAMPLES:
+            layer.dead = np.mean(by_unit.all(axis=0))
+    return layer
+
+
+def _slope_of(node: Tensor, position: int) -> Callable[[Any], Array]:
+    """The size of the activation's slope at any input, by the op's own rule."""
+    op, ones = node.op, np.ones(node.shape, node.dtype)
+    assert op is not None
+
+    def slope(z: Any) -> Array:
+        inputs = [z if i == position else x._value for i, x in enumerate(node.parents)]
+        out = op.forward(*inputs, **node.params)
+        return np.abs(op.pullback(position, ones, out, inputs, node.params))
+
+    return slope
