@@ -77,6 +77,7 @@ from tinygrad_mlp.autograd.gradcheck import gradcheck
 from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
+from tinygrad_mlp.viz.diagnosis import diagnose
 from tinygrad_mlp.viz.explanation import explain
 from tinygrad_mlp.viz.nonfinite import find_nonfinite
 from tinygrad_mlp.viz.picture import draw
@@ -99,6 +100,7 @@ __all__ = [
     "cumsum",
     "custom_op",
     "diag",
+    "diagnose",
     "dot",
     "draw",
     "einsum",
