@@ -77,6 +77,8 @@ from tinygrad_mlp.autograd.gradcheck import gradcheck
 from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
+from tinygrad_mlp.compiler.jit import RetraceWarning, jit
+from tinygrad_mlp.compiler.threads import get_num_threads, set_num_threads
 from tinygrad_mlp.viz.diagnosis import diagnose
 from tinygrad_mlp.viz.explanation import explain
 from tinygrad_mlp.viz.nonfinite import find_nonfinite
@@ -85,6 +87,7 @@ from tinygrad_mlp.viz.plots import plot_decision_boundary
 
 __all__ = [
     "GraphError",
+    "RetraceWarning",
     "Tensor",
     "TraceError",
     "abs",
@@ -114,11 +117,13 @@ __all__ = [
     "flip",
     "full",
     "full_like",
+    "get_num_threads",
     "grad",
     "gradcheck",
     "hessian",
     "hstack",
     "jacobian",
+    "jit",
     "linspace",
     "log",
     "log1p",
@@ -148,6 +153,7 @@ __all__ = [
     "ravel",
     "relu",
     "reshape",
+    "set_num_threads",
     "sigmoid",
     "sign",
     "sin",

@@ -1,0 +1,248 @@
+"""The loop nests of elementwise kernels, reductions, running sums and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.codegen.elementwise import ELEMENTWISE, cast
+from tinygrad_mlp.compiler.codegen.emitter import Cursor, Function, Index, Vec, join
+from tinygrad_mlp.compiler.ir import FLOAT64, DType, Node, Ref, merged_axes
+from tinygrad_mlp.compiler.scheduling.kernel import Kernel
+from tinygrad_mlp.compiler.target import Target
+
+Cursors: TypeAlias = dict[Any, Cursor]  # by the Ref that each walks over
+_PLAIN_SUM_TERMS = 512  # a lane that adds more float32 terms than this adds them in float64
+
+
+def moved(cursors: Cursors, axis: int, index: Index, scale: int = 1) -> Cursors:
+    return {key: cursor.moved(axis, index, scale) for key, cursor in cursors.items()}
+
+
+class Loops:
+    """Writes one kernel into a function. `status` points at the word that a failed check sets."""
+
+    def __init__(self, function: Function, kernel: Kernel, status: str, target: Target) -> None:
+        self.function, self.kernel, self.status, self.target = function, kernel, status, target
+        floats = [node.dtype for node in kernel.members() if node.dtype.kind == "f"]
+        self.lanes = min(map(target.lanes, floats or [kernel.members()[-1].dtype]))
+
+    # One point
+
+    def read(self, ref: Ref, cursors: Cursors, lanes: int, axis: int) -> Vec:
+        if ref.node.kind == "literal":
+            return self.function.constant(ref.node.attr, ref.dtype, lanes)
+        return cursors[ref].load(lanes, axis)
+
+    def evaluate(
+        self, cursors: Cursors, lanes: int, axis: int, known: dict[Node, Vec] | None = None
+    ) -> dict[Node, Vec]:
+        """The kernel's nodes at `lanes` neighbouring points. All loads come before any store."""
+        kernel, values = self.kernel, known or {}
+        loaded: dict[Ref, Vec] = {}
+        stores = []
+        for node in kernel.nodes:
+            refs = kernel.operands(node)
+            operands = []
+            for ref in refs[node.kind == "gather" :]:
+                if ref.node not in values and ref not in loaded:
+                    loaded[ref] = self.read(ref, cursors, lanes, axis)
+                operands.append(values.get(ref.node) or loaded[ref])
+            if node.kind == "store":
+                stores.append((node, operands[0]))
+            elif node.kind == "check":
+                fail = f"store atomic i64 1, ptr {self.status} monotonic, align 8"
+                self.function.unless(operands[0], partial(self.function.do, fail))
+            elif node.kind == "gather":
+                shift = cursors.get(refs[1])
+                shared = shift is not None and (lanes == 1 or shift.strides[axis] == 0)
+                values[node] = _gather(cursors[refs[0]], operands[0], shared, axis)
+            elif node.kind == "cast":
+                values[node] = cast(operands[0], node.dtype)
+            else:
+                values[node] = ELEMENTWISE[node.kind](*operands)
+        for node, value in stores + [(n, values[n]) for n in kernel.kept if n in values]:
+            cursors[kernel.destination(node)].store(value, axis)
+        return values
+
+    # Nests
+
+    def nest(
+        self,
+        axes: Sequence[tuple[int, int]],
+        cursors: Cursors,
+        body: Callable[..., Any],
+        carried: Sequence[Vec] = (),
+    ) -> list[Vec]:
+        """`carried = body(cursors, *carried)` at each point of the given (axis, length) pairs."""
+        if not axes:
+            return list(body(cursors, *carried) or ())
+        (axis, length), *inner = axes
+        return self.function.loop(
+            length, lambda i, *c: self.nest(inner, moved(cursors, axis, i), body, c), carried
+        )
+
+    def across(
+        self,
+        axis: int,
+        length: int,
+        lanes: int,
+        cursors: Cursors,
+        body: Callable[..., Any],
+        carried: Sequence[Vec] = (),
+    ) -> list[Vec]:
+        """`carried = body(cursors, lanes, *carried)` along an axis. The rest takes fewer lanes."""
+        count, rest = divmod(length, lanes)
+        carried = self.function.loop(
+            count, lambda i, *c: body(moved(cursors, axis, i, lanes), lanes, *c), carried
+        )
+        if rest:
+            return list(body(moved(cursors, axis, count, lanes), rest, *carried) or ())
+        return carried
+
+    def each_vector(
+        self, shape: Shape, cursors: Cursors, lanes: int, body: Callable[..., Any]
+    ) -> None:
+        shape, cursors = _merged(shape, cursors)
+        outer = list(enumerate(shape[:-1]))
+        self.nest(outer, cursors, lambda at: self.across(-1, shape[-1], lanes, at, body))
+
+    # Kernels
+
+    def map(self, shape: Shape, cursors: Cursors) -> None:
+        def body(at: Cursors, lanes: int) -> None:
+            self.evaluate(at, lanes, -1)
+
+        if shape:
+            self.each_vector(shape, cursors, self.lanes * (1 + (len(self.kernel.nodes) < 6)), body)
+        else:
+            body(cursors, 1)
+
+    def reduce(self, shape: Shape, cursors: Cursors) -> None:
+        anchor = self.kernel.anchor
+        assert anchor is not None
+        (source,), result = self.kernel.operands(anchor), self.kernel.destination(anchor)
+        # A second layout that steps only along the folded axes keeps them apart from the others.
+        marks = tuple(math.prod(shape[a + 1 :]) * (a in anchor.attr[1]) for a in range(len(shape)))
+        shape, cursors = _merged(
+            shape, cursors | {"folded": cursors[result]._replace(strides=marks)}
+        )
+        marks = cursors.pop("folded").strides
+        folded = [(axis, n) for axis, n in enumerate(shape[:-1]) if marks[axis]]
+        kept = [(axis, n) for axis, n in enumerate(shape[:-1]) if not marks[axis]]
+        # Several vectors at once hide the latency of the fold.
+        width = self.lanes * (4 if len(self.kernel.nodes) < 4 else 1)
+        while width > self.lanes and marks[-1] and shape[-1] < 2 * width:
+            width //= 2
+        terms = math.prod(n for _, n in folded) * (shape[-1] // width + 1 if marks[-1] else 1)
+        fold = _Fold(self.function, anchor.attr[0], anchor.dtype, terms)
+
+        def step(at: Cursors, lanes: int, total: Vec) -> list[Vec]:
+            values = self.evaluate(at, lanes, -1)
+            return [fold.step(total, values.get(source.node) or self.read(source, at, lanes, -1))]
+
+        def down_columns(at: Cursors, lanes: int) -> None:
+            (total,) = self.nest(folded, at, lambda at, t: step(at, lanes, t), [fold.start(lanes)])
+            at[result].store(fold.finish(total))
+
+        def along_rows(at: Cursors) -> None:
+            def row(at: Cursors, total: Vec) -> list[Vec]:
+                return self.across(-1, shape[-1], width, at, step, [total])
+
+            start = fold.start(min(width, 1 << (shape[-1] - 1).bit_length()))
+            (total,) = self.nest(folded, at, row, [start])
+            at[result].store(fold.finish(fold.over_lanes(total)))
+
+        if marks[-1]:
+            self.nest(kept, cursors, along_rows)
+        else:
+            self.nest(kept, cursors, lambda at: self.across(-1, shape[-1], width, at, down_columns))
+
+    def cumsum(self, shape: Shape, cursors: Cursors) -> None:
+        anchor = self.kernel.anchor
+        assert anchor is not None
+        (source,), result = self.kernel.operands(anchor), self.kernel.destination(anchor)
+        along = [(anchor.attr, shape[anchor.attr])]
+        others = [(axis, n) for axis, n in enumerate(shape) if axis != anchor.attr]
+
+        def run(at: Cursors, lanes: int = 1) -> None:
+            def step(at: Cursors, total: Vec) -> list[Vec]:
+                total += self.read(source, at, lanes, -1)
+                at[result].store(total)
+                return [total]
+
+            self.nest(along, at, step, [self.function.constant(0, anchor.dtype, lanes)])
+
+        if anchor.attr == len(shape) - 1:
+            self.nest(others, cursors, run)
+        else:
+            self.nest(
+                others[:-1], cursors, lambda at: self.across(-1, shape[-1], self.lanes, at, run)
+            )
+
+    def scatter(self, shape: Shape, cursors: Cursors) -> None:
+        anchor = self.kernel.anchor
+        assert anchor is not None
+        (source, shift), result = self.kernel.operands(anchor), self.kernel.destination(anchor)
+
+        def put(at: Cursors, lanes: int) -> None:
+            place = at[result].shifted(self.read(shift, at, 1, -1).name)
+            value = self.read(source, at, lanes, -1)
+            place.store(place.load(lanes) + value if anchor.attr.adds else value)
+
+        # Lanes could collide unless they share one shift and lie apart.
+        last = max((axis for axis, n in enumerate(shape) if n > 1), default=None)
+        apart = last is not None and result.strides[last] and not shift.strides[last]
+        self.each_vector(shape, cursors, self.lanes if apart else 1, put)
+
+
+def _merged(shape: Shape, cursors: Cursors) -> tuple[Shape, Cursors]:
+    """The same walk in the fewest loops, and at least one."""
+    sizes, layouts = merged_axes(shape, [cursor.strides for cursor in cursors.values()])
+    pairs = zip(cursors.items(), layouts, strict=True)
+    return sizes or (1,), {key: c._replace(strides=strides or (0,)) for (key, c), strides in pairs}
+
+
+def _gather(source: Cursor, shift: Vec, shared_by_lanes: bool, axis: int) -> Vec:
+    if shared_by_lanes or shift.lanes == 1:
+        return source.shifted(shift.lane(0).name).load(shift.lanes, axis)
+    lanes = range(shift.lanes)
+    return join([source.moved(axis, lane).shifted(shift.lane(lane).name).load() for lane in lanes])
+
+
+class _Fold:
+    """A reduction's running value."""
+
+    def __init__(self, function: Function, kind: str, dtype: DType, terms: int) -> None:
+        self.function, self.combine, self.dtype = function, ELEMENTWISE[kind], dtype
+        long_sum = kind == "add" and dtype.kind == "f" and terms > _PLAIN_SUM_TERMS
+        self.working = FLOAT64 if long_sum else dtype
+        self.neutral: Any = kind in ("multiply", "bitwise_and")
+        if kind in ("maximum", "minimum"):
+            limits = (
+                (-np.inf, np.inf)
+                if dtype.kind == "f"
+                else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            )
+            self.neutral = limits[kind == "minimum"]
+
+    def start(self, lanes: int) -> Vec:
+        return self.function.constant(self.neutral, self.working, lanes)
+
+    def step(self, total: Vec, value: Vec) -> Vec:
+        value = value if self.working == self.dtype else cast(value, self.working)
+        return self.combine(total, value.widened(total.lanes, self.neutral))
+
+    def over_lanes(self, total: Vec) -> Vec:
+        while total.lanes > 1:
+            half = total.lanes // 2
+            total = self.combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
+        return total
+
+    def finish(self, total: Vec) -> Vec:
+        return total if self.working == self.dtype else cast(total, self.dtype)

@@ -1,0 +1,175 @@
+"""The whole program: a function for each distinct kernel, the phases, and the entry point.
+
+`i64 @run(ptr table)` returns 0, or 1 if a check failed before anything was stored. The table is an
+array of 64-bit words, so the code holds no address and any model of the same shape can share it.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.codegen.emitter import Cursor, Function, Vec
+from tinygrad_mlp.compiler.codegen.loops import Cursors, Loops
+from tinygrad_mlp.compiler.codegen.products import Product
+from tinygrad_mlp.compiler.ir import BOOL, Node, Ref
+from tinygrad_mlp.compiler.scheduling.kernel import Kernel
+from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT, Layout
+from tinygrad_mlp.compiler.scheduling.schedule import Phase, Schedule, Task
+from tinygrad_mlp.compiler.scheduling.tiling import round_up
+from tinygrad_mlp.compiler.target import Target
+
+# The words of the table. Each slot holds the address of an ndarray object.
+STATUS, REPEATS, ARENA, SCRATCH, SCRATCH_STRIDE, POOL, FIRST_SLOT = range(7)
+DATA_OFFSET = object.__basicsize__  # an ndarray's first field is its data pointer
+
+_CALLS_PER_FUNCTION = 64  # LLVM's time grows faster than the length of a function
+
+
+class Assembly(NamedTuple):
+    text: str
+    scratch_bytes: int  # for each thread
+    scalar_nodes: int
+
+
+def generate(schedule: Schedule, layout: Layout, target: Target) -> Assembly:
+    return _Module(layout, target).assemble(schedule)
+
+
+def _word(function: Function, word: int, kind: str = "ptr") -> str:
+    place = function.emit(f"getelementptr i64, ptr %table, i64 {word}")
+    return function.emit(f"load {kind}, ptr {place}")
+
+
+def _views(kernel: Kernel) -> list[Ref]:
+    refs = [ref for ref, _ in kernel.reads() if ref.node.kind != "literal"] + kernel.writes()
+    return list(dict.fromkeys(refs))
+
+
+class _Module:
+    def __init__(self, layout: Layout, target: Target) -> None:
+        self.layout, self.target = layout, target
+        self.names: dict[tuple[str, str], str] = {}  # equal functions are defined once
+        self.kernels: dict[tuple[Kernel, Shape], str] = {}
+        self.scratch_bytes = 0
+        self.scalar_nodes = 0
+
+    def define(self, parameters: str, function: Function) -> str:
+        body = "\n".join([*function.lines, "ret void"])
+        return self.names.setdefault((parameters, body), f"@f{len(self.names)}")
+
+    def assemble(self, schedule: Schedule) -> Assembly:
+        entry = self._entry(schedule)
+        functions = [
+            f"define internal void {name}({parameters}) nounwind {{\n{body}\n}}"
+            for (parameters, body), name in self.names.items()
+        ]
+        text = "\n\n".join([*functions, entry])
+        return Assembly(text, round_up(self.scratch_bytes, ALIGNMENT), self.scalar_nodes)
+
+    def _entry(self, schedule: Schedule) -> str:
+        function = Function()
+        repeats = _word(function, REPEATS, "i64")
+        function.do("store i64 0, ptr %table\nbr label %step")
+        function.do("step:\n%done = phi i64 [0, %entry], [%next, %stepped]")
+        for number, phase in enumerate(schedule.phases):
+            self._run_phase(function, phase)
+            if any(node.kind == "check" for task in phase.tasks for node in task.kernel.nodes):
+                status = function.emit("load atomic i64, ptr %table monotonic, align 8")
+                failed = function.emit(f"icmp ne i64 {status}, 0")
+                function.do(
+                    f"br i1 {failed}, label %failed, label %passed{number}\npassed{number}:"
+                )
+        function.do("br label %stepped\nstepped:\n%next = add i64 %done, 1")
+        function.do(f"%more = icmp slt i64 %next, {repeats}")
+        function.do("br i1 %more, label %step, label %finished")
+        function.do("finished:\nret i64 0\nfailed:\nret i64 1")
+        return "define i64 @run(ptr %table) nounwind {\n" + "\n".join(function.lines) + "\n}"
+
+    def _run_phase(self, caller: Function, phase: Phase) -> None:
+        parts = [self._part(phase, part) for part in range(phase.parts)]
+        if not phase.threaded:
+            for name in (name for part in parts for name in part):
+                caller.do(f"call void {name}(ptr %table)")
+            return
+        chooser = Function()
+        for part, names in enumerate(parts):
+            other = Vec(chooser, chooser.emit(f"icmp ne i64 %part, {part}"), BOOL, 1)
+            calls = "\n".join(f"call void {name}(ptr %table)" for name in names)
+            chooser.unless(other, partial(chooser.do, calls))
+        name, pool = self.define("ptr %table, i64 %part", chooser), _word(caller, POOL)
+        share_out = caller.emit(f"load ptr, ptr {pool}")  # a pool's first word is its entry point
+        caller.do(f"call void {share_out}(ptr {pool}, ptr {name}, ptr %table, i64 {len(parts)})")
+
+    def _part(self, phase: Phase, part: int) -> list[str]:
+        """The functions that, called in turn, do one thread's share of a phase."""
+        tasks = [task for task in phase.tasks if part < len(task.shares)]
+        names = []
+        for start in range(0, len(tasks), _CALLS_PER_FUNCTION):
+            function = Function()
+            arena, stride = _word(function, ARENA), _word(function, SCRATCH_STRIDE, "i64")
+            offset = function.scaled(stride, part)
+            scratch = function.emit(
+                f"getelementptr i8, ptr {_word(function, SCRATCH)}, i64 {offset}"
+            )
+            for task in tasks[start : start + _CALLS_PER_FUNCTION]:
+                self._run_task(function, task, part, arena, scratch)
+            names.append(self.define("ptr %table", function))
+        return names
+
+    def _run_task(
+        self, function: Function, task: Task, part: int, arena: str, scratch: str
+    ) -> None:
+        kernel, share = task.kernel, task.shares[part]
+        views = _views(kernel)
+        positions = [self._position(function, ref.node, share.offset(ref), arena) for ref in views]
+        if not kernel.shape:  # not worth a call
+            self.scalar_nodes += len(kernel.nodes)
+            self._emit(function, kernel, (), _cursors(function, views, positions), scratch)
+            return
+        kinds = ["i64" if ref.node.kind == "iota" else "ptr" for ref in views]
+
+        def signature(scratch: str, names: list[str]) -> str:
+            rest = [f"{kind} {name}" for kind, name in zip(kinds, names, strict=True)]
+            return ", ".join(["ptr %table", f"ptr {scratch}", *rest])
+
+        if (kernel, share.space) not in self.kernels:
+            callee, parameters = Function(), [f"%p{i}" for i in range(len(views))]
+            self._emit(callee, kernel, share.space, _cursors(callee, views, parameters), "%scratch")
+            self.kernels[kernel, share.space] = self.define(
+                signature("%scratch", parameters), callee
+            )
+        function.do(
+            f"call void {self.kernels[kernel, share.space]}({signature(scratch, positions)})"
+        )
+
+    def _position(self, function: Function, node: Node, entries: int, arena: str) -> str:
+        if node.kind == "iota":
+            return str(entries)
+        base, offset = arena, entries * node.dtype.itemsize
+        if node in self.layout.slots:
+            array = _word(function, FIRST_SLOT + self.layout.slots[node])
+            field = function.emit(f"getelementptr i8, ptr {array}, i64 {DATA_OFFSET}")
+            base = function.emit(f"load ptr, ptr {field}")
+        else:
+            offset += self.layout.offsets[node]
+        return function.emit(f"getelementptr i8, ptr {base}, i64 {offset}") if offset else base
+
+    def _emit(
+        self, function: Function, kernel: Kernel, space: Shape, cursors: Cursors, scratch: str
+    ) -> None:
+        loops = Loops(function, kernel, "%table", self.target)
+        if kernel.kind == "matmul":
+            product = Product(loops, space, scratch)
+            product.emit(cursors)
+            self.scratch_bytes = max(self.scratch_bytes, product.scratch_bytes)
+        else:
+            getattr(loops, kernel.kind)(space, cursors)
+
+
+def _cursors(function: Function, views: list[Ref], positions: list[str]) -> Cursors:
+    return {
+        ref: Cursor(function, position, ref.strides, ref.dtype, counts=ref.node.kind == "iota")
+        for ref, position in zip(views, positions, strict=True)
+    }

@@ -1,0 +1,248 @@
+"""The loop nest of a matrix product, with the kernel's elementwise nodes run on each strip.
+
+for each block of columns:        pack that block of the right operand, once
+    for each strip of rows:
+        for each tile:            accumulate in registers, then put in the strip
+        run the elementwise nodes on the strip, while it is in the first-level cache
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.codegen.emitter import Cursor, Index, Vec
+from tinygrad_mlp.compiler.codegen.loops import Cursors, Loops, moved
+from tinygrad_mlp.compiler.scheduling.splitting import tiling_for
+from tinygrad_mlp.compiler.scheduling.tiling import Runs, even_runs, full_runs, round_up
+
+M, N, K = -3, -2, -1
+_GROUP_BYTES = 16  # shuffles are cheapest within groups of this size, on every vector unit
+
+
+class Product:
+    def __init__(self, loops: Loops, space: Shape, scratch: str) -> None:
+        anchor = loops.kernel.anchor
+        assert anchor is not None
+        self.loops, self.function, self.anchor = loops, loops.function, anchor
+        self.left, self.right = loops.kernel.operands(anchor)
+        self.batch, (self.m, self.n, self.k) = space[:-3], space[-3:]
+        self.tiling = tiling = tiling_for(loops.kernel, space, loops.target)
+        self.lanes = loops.target.lanes(anchor.dtype)
+        self.group = _GROUP_BYTES // anchor.dtype.itemsize
+        self.strips = even_runs(self.m, tiling.rows)
+        self.in_one_pass = tiling.depth >= self.k
+        self.scratch = Cursor(self.function, scratch, (), anchor.dtype)
+        self.scratch_entries = 0
+        width = round_up(tiling.block, self.lanes)
+        self.sums = self._reserve(
+            (tiling.rows if self.in_one_pass else self.m) * width, (width, 1, 0)
+        )
+        self.panels = self._reserve(tiling.packs_right * tiling.block * tiling.depth, ())
+        self.packed_left = self._reserve(tiling.packs_left * self.m * self.k, ())
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.scratch_entries * self.anchor.dtype.itemsize
+
+    def _reserve(self, entries: int, strides: Shape) -> Cursor:
+        cursor = self.scratch.shifted(self.scratch_entries)._replace(strides=strides)
+        self.scratch_entries += round_up(entries, 16)
+        return cursor
+
+    def _tiles(self, runs: Runs, body: Callable[[Index, int], Any]) -> None:
+        """`body(start, size)` for each tile."""
+        start = 0
+        for size, count in runs:
+
+            def tile(i: Index, size: int = size, start: int = start) -> None:
+                body(self.function.scaled(i, size, start), size)
+
+            self.function.loop(count, tile)
+            start += size * count
+
+    def emit(self, cursors: Cursors) -> None:
+        self.loops.nest(list(enumerate(self.batch)), cursors, self._one_matrix)
+
+    def _one_matrix(self, at: Cursors) -> None:
+        if self.tiling.packs_left:
+            self._tiles(self.strips, lambda row, rows: self._pack_strip(at[self.left], row, rows))
+        blocks = full_runs(self.n, self.tiling.block)
+        self._tiles(blocks, lambda column, width: self._block(moved(at, N, column), width))
+
+    def _block(self, at: Cursors, width: int) -> None:
+        tiles = full_runs(width, self.tiling.columns)
+
+        def terms(term: Index, depth: int) -> None:
+            right = at[self.right].moved(K, term)
+            if self.tiling.packs_right:
+                self._tiles(tiles, lambda column, n: self._pack_panel(right, column, n, depth))
+
+            def strip(row: Index, rows: int) -> None:
+                left = self._strip_of(at[self.left], row, rows).moved(K, term)
+                sums = self.sums if self.in_one_pass else self.sums.moved(M, row)
+
+                def tile(column: Index, columns: int) -> None:
+                    part = self._panel_of(right, column, columns, depth)
+                    multiply = self._dot_tile if self.tiling.dot_form else self._outer_tile
+                    multiply(left, part, sums.moved(N, column), (rows, columns, depth))
+
+                self._tiles(tiles, tile)
+                if self.in_one_pass:
+                    self._finish(moved(at, M, row), rows, width)
+
+            self._tiles(self.strips, strip)
+
+        if not self.in_one_pass:
+            zero = self.function.constant(0, self.anchor.dtype, self.lanes)
+            vectors = self.m * self.sums.strides[M] // self.lanes
+            self.function.loop(vectors, lambda i: self.sums.moved(N, i, self.lanes).store(zero, N))
+        self._tiles(full_runs(self.k, self.tiling.depth), terms)
+        if not self.in_one_pass:
+            self._finish(at, self.m, width)
+
+    def _finish(self, at: Cursors, rows: int, width: int) -> None:
+        def point(at: Cursors, lanes: int) -> None:
+            self.loops.evaluate(at, lanes, N, {self.anchor: at["sums"].load(lanes, N)})
+
+        lanes = self.loops.lanes * (1 + (len(self.loops.kernel.nodes) < 6))
+        self.loops.nest(
+            [(M, rows)],
+            at | {"sums": self.sums},
+            lambda at: self.loops.across(N, width, lanes, at, point),
+        )
+
+    def _put(self, place: Cursor, value: Vec) -> None:
+        place.store(value if self.in_one_pass else place.load(value.lanes, N) + value, N)
+
+    # Tiles
+
+    def _zeros(self, count: int) -> list[Vec]:
+        return [self.function.constant(0, self.anchor.dtype, self.lanes)] * count
+
+    def _row_of(self, right: Cursor, columns: int) -> list[Vec]:
+        """Whole vectors, with zeros after the last column."""
+        return [
+            right.moved(N, start).load(min(self.lanes, columns - start), N).widened(self.lanes)
+            for start in range(0, columns, self.lanes)
+        ]
+
+    def _outer_tile(self, left: Cursor, right: Cursor, sums: Cursor, sizes: Shape) -> None:
+        rows, columns, depth = sizes
+        padded = round_up(columns, self.lanes)
+        vectors = padded // self.lanes
+
+        def step(term: Index, *totals: Vec) -> list[Vec]:
+            row = self._row_of(right.moved(K, term), padded if self.tiling.packs_right else columns)
+            column, remaining = left.moved(K, term), iter(totals)
+            updated = []
+            for i in range(rows):
+                factor = column.moved(M, i).load().repeated(self.lanes)
+                updated += [factor.fma(vector, next(remaining)) for vector in row]
+            return updated
+
+        for place, total in enumerate(self.function.loop(depth, step, self._zeros(rows * vectors))):
+            i, j = divmod(place, vectors)
+            self._put(sums.moved(M, i).moved(N, j * self.lanes), total)
+
+    def _dot_tile(self, left: Cursor, right: Cursor, sums: Cursor, sizes: Shape) -> None:
+        rows, columns, depth = sizes
+
+        def step(at: Cursors, lanes: int, *totals: Vec) -> list[Vec]:
+            factors = [
+                at["left"].moved(M, i).load(lanes, K).widened(self.lanes) for i in range(rows)
+            ]
+            updated = []
+            for j in range(columns):
+                vector = at["right"].moved(N, j).load(lanes, K).widened(self.lanes)
+                updated += [f.fma(vector, totals[j * rows + i]) for i, f in enumerate(factors)]
+            return updated
+
+        operands = {"left": left, "right": right}
+        totals = self.loops.across(
+            K, depth, self.lanes, operands, step, self._zeros(rows * columns)
+        )
+        for i in range(rows):
+            row = totals[i::rows] + self._zeros(self.group)
+            for j in range(0, columns, self.group):
+                self._put(sums.moved(M, i).moved(N, j), self._lane_sums(row[j : j + self.group]))
+
+    def _within_groups(self, a: Vec, b: Vec, picks: Sequence[int]) -> Vec:
+        """From each group of lanes of a followed by the same group of b, the lanes `picks`."""
+        starts = range(0, self.lanes, self.group)
+        sources = [pick + (self.lanes - self.group) * (pick >= self.group) for pick in picks]
+        return a.shuffled([start + source for start in starts for source in sources], b)
+
+    def _lane_sums(self, vectors: list[Vec]) -> Vec:
+        """One group of lanes, each the sum over all lanes of one of `vectors`."""
+        evens, odds = range(0, 2 * self.group, 2), range(1, 2 * self.group, 2)
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [
+                self._within_groups(a, b, evens) + self._within_groups(a, b, odds) for a, b in pairs
+            ]
+        (total,) = vectors
+        while total.lanes > self.group:
+            half = total.lanes // 2
+            total = total.shuffled(range(half)) + total.shuffled(range(half, 2 * half))
+        return total
+
+    # Packing
+
+    def _strip_of(self, left: Cursor, row: Index, rows: int) -> Cursor:
+        if not self.tiling.packs_left:
+            return left.moved(M, row)
+        start = self.function.scaled(row, self.k)
+        return self.packed_left.shifted(start)._replace(strides=(1, 0, rows))
+
+    def _pack_strip(self, left: Cursor, row: Index, rows: int) -> None:
+        source, packed = left.moved(M, row), self._strip_of(left, row, rows)
+        self.function.loop(
+            self.k, lambda term: packed.moved(K, term).store(source.moved(K, term).load(rows, M), M)
+        )
+
+    def _panel_of(self, right: Cursor, column: Index, columns: int, depth: int) -> Cursor:
+        if not self.tiling.packs_right:
+            return right.moved(N, column)
+        start = self.function.scaled(column, depth)
+        return self.panels.shifted(start)._replace(strides=(0, 1, round_up(columns, self.lanes)))
+
+    def _pack_panel(self, right: Cursor, column: Index, columns: int, depth: int) -> None:
+        def copy(at: Cursors, terms: int) -> None:
+            if terms == self.group and right.strides[K] == 1:
+                for start in range(0, columns, self.lanes):
+                    rows = self._transposed(at["source"].moved(N, start), columns - start)
+                    for term, vector in enumerate(rows):
+                        at["panel"].moved(N, start).moved(K, term).store(vector, N)
+                return
+            for term in range(terms):
+                for j, vector in enumerate(self._row_of(at["source"].moved(K, term), columns)):
+                    at["panel"].moved(K, term).moved(N, j * self.lanes).store(vector, N)
+
+        cursors = {
+            "source": right.moved(N, column),
+            "panel": self._panel_of(right, column, columns, depth),
+        }
+        self.loops.across(K, depth, self.group if right.strides[K] == 1 else 1, cursors, copy)
+
+    def _transposed(self, source: Cursor, columns: int) -> list[Vec]:
+        """A vector of columns for each of one group of terms, from memory that runs along k."""
+        zero = self.function.constant(0, self.anchor.dtype, self.group)
+        vectors = []
+        for first in range(self.group):
+            parts = [
+                source.moved(N, column).load(self.group, K) if column < columns else zero
+                for column in range(first, self.lanes, self.group)
+            ]
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
+            vectors += parts
+        half = self.group // 2
+        low = [lane + side * self.group for lane in range(half) for side in (0, 1)]
+        high = [pick + half for pick in low]
+        for _ in range(self.group.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [self._within_groups(a, b, picks) for a, b in pairs for picks in (low, high)]
+        return vectors

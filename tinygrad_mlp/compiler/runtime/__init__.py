@@ -1,0 +1,1 @@
+"""Running generated code: machine code, its memory, and its threads."""

@@ -1,0 +1,79 @@
+"""A program ready to run: its machine code, its arena, and the table that points at its arrays."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import NoReturn
+
+import numpy as np
+
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.compiler import target as targets
+from tinygrad_mlp.compiler.codegen import module
+from tinygrad_mlp.compiler.interpreter import Interpreter
+from tinygrad_mlp.compiler.ir import Node
+from tinygrad_mlp.compiler.runtime.machine_code import recently_compiled
+from tinygrad_mlp.compiler.runtime.pool import shared_pool
+from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT, lay_out
+from tinygrad_mlp.compiler.scheduling.schedule import schedule
+
+_MAX_OPTIMISED_SCALARS = 2000  # beyond, LLVM's optimising code generator takes seconds
+
+
+def allocate(size: int) -> Array:
+    """Bytes that start on a cache line."""
+    block = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]
+
+
+class Executable:
+    """Point each slot at an array, with `bind` or through `table`, and call `run(argument)`."""
+
+    def __init__(self, effects: list[Node], threads: int) -> None:
+        _check_array_layout()
+        target = targets.host()
+        self.checks = [node for node in effects if node.kind == "check"]
+        self.schedule = schedule(effects, threads, target)
+        layout = lay_out(self.schedule)
+        assembly = module.generate(self.schedule, layout, target)
+        self.assembly = assembly.text
+        level = 2 if assembly.scalar_nodes <= _MAX_OPTIMISED_SCALARS else 0
+        self._code = recently_compiled(assembly.text, target, level)
+        self.run = self._code.function("run")
+
+        self.word_of = {node: module.FIRST_SLOT + slot for node, slot in layout.slots.items()}
+        words = allocate(8 * (module.FIRST_SLOT + len(layout.slots))).view(np.uint64)
+        self.table, self.argument = words.data, ctypes.c_void_p(words.ctypes.data)
+        self._arena = allocate(layout.size)
+        self._scratch = allocate(assembly.scratch_bytes * self.schedule.threads)
+        self.table[module.REPEATS] = 1
+        self.table[module.ARENA] = self._arena.ctypes.data
+        self.table[module.SCRATCH] = self._scratch.ctypes.data
+        self.table[module.SCRATCH_STRIDE] = assembly.scratch_bytes
+        self.pool = shared_pool() if any(phase.threaded for phase in self.schedule.phases) else None
+        if self.pool is not None:
+            self.table[module.POOL] = self.pool.address
+        self._bound: dict[Node, Array] = {}
+        for node in layout.slots:
+            if node.kind == "constant":
+                self.bind(node, node.attr)
+
+    def bind(self, slot: Node, array: Array) -> None:
+        """Use `array` for `slot` in every call."""
+        self._bound[slot] = array
+        if slot in self.word_of:
+            self.table[self.word_of[slot]] = id(array)
+
+    def raise_failure(self, arrays: Mapping[Node, Array]) -> NoReturn:
+        """Native code only knows that a check failed. The interpreter finds which, and on what."""
+        Interpreter({**self._bound, **arrays}).raise_failure(self.checks)
+        raise ArithmeticError(
+            "a check on values failed in compiled code by no more than a rounding error. "
+            "Run the function without tm.jit to see which."
+        )
+
+
+def _check_array_layout() -> None:
+    probe = np.zeros(1)
+    if ctypes.c_void_p.from_address(id(probe) + module.DATA_OFFSET).value != probe.ctypes.data:
+        raise RuntimeError("compiled code needs a 64-bit CPython, whose arrays it reads directly")

@@ -1,0 +1,37 @@
+"""LLVM's assembly, turned into code that can be called."""
+
+import ctypes
+import functools
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from tinygrad_mlp.compiler.target import Target
+
+
+def target_machine(target: Target, level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=level, jit=True)
+
+
+class MachineCode:
+    """The code lives as long as this object. It is already vectorised, so no pass optimises it."""
+
+    def __init__(self, assembly: str, target: Target, level: int) -> None:
+        module = llvm.parse_assembly(assembly, llvm.create_context())
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, target_machine(target, level))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)
+
+    def function(self, name: str) -> Any:
+        """`i64 name(...)`, which releases the GIL while it runs."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(self.address(name))
+
+
+# Models of one architecture, as in a cross-validation, share their code.
+recently_compiled = functools.lru_cache(maxsize=16)(MachineCode)

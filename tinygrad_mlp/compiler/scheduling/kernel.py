@@ -1,0 +1,77 @@
+"""A kernel: one loop nest, and the memory that it touches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.ir import Node, Ref, dense_strides
+
+
+@dataclass(eq=False, slots=True)
+class Kernel:
+    """Elementwise `nodes`, evaluated together at each point of `shape`.
+
+    They feed an anchor that is a reduction, and consume one that is a matrix product.
+    """
+
+    shape: Shape
+    anchor: Node | None = None
+    nodes: list[Node] = field(default_factory=list)
+    kept: list[Node] = field(default_factory=list)  # the results that other kernels read
+
+    @property
+    def kind(self) -> str:
+        return "map" if self.anchor is None else self.anchor.kind
+
+    @property
+    def space(self) -> Shape:
+        """The extent of every loop. A product's is (..., m, n, k)."""
+        if self.anchor is not None and self.anchor.kind == "matmul":
+            return (*self.shape, self.anchor.operands[0].shape[-1])
+        return self.shape
+
+    def members(self) -> list[Node]:
+        return self.nodes if self.anchor is None else [self.anchor, *self.nodes]
+
+    def over_space(self, ref: Ref) -> Ref:
+        """A view with one entry for each point of `shape`, as a view over `space`."""
+        fitted = ref.reshaped(self.shape)
+        assert fitted is not None
+        if self.kind == "matmul":
+            return Ref(fitted.node, self.space, (*fitted.strides, 0), fitted.offset)
+        return fitted
+
+    def operands(self, node: Node) -> list[Ref]:
+        """What a member reads, over `space`. A scatter works on its base in place."""
+        if node.kind == "matmul":
+            left, right = node.operands
+            batch = range(len(self.shape) - 2)
+            views = left.axes([*batch, -2, None, -1]), right.axes([*batch, None, -1, -2])
+            return [view._replace(shape=self.space) for view in views]
+        operands = node.operands[1:] if node.kind == "scatter" else node.operands
+        return [self.over_space(operand) for operand in operands]
+
+    def destination(self, node: Node) -> Ref:
+        """Where a kept result or a store goes, over `space`."""
+        if node.kind == "scatter":
+            return Ref(node, self.shape, node.attr.strides, node.attr.offset)
+        if node.kind == "reduce":
+            sizes = tuple(1 if a in node.attr[1] else n for a, n in enumerate(self.shape))
+            return Ref(node, self.shape, dense_strides(sizes), 0)
+        whole = self.over_space(node.whole())
+        return whole._replace(node=node.attr) if node.kind == "store" else whole
+
+    def reads(self) -> list[tuple[Ref, tuple[int, int]]]:
+        """Each view of another kernel's result or of a source, with the reach of its shift."""
+        members = set(self.members())
+        return [
+            (ref, node.attr if node.kind == "gather" and position == 0 else (0, 0))
+            for node in self.members()
+            for position, ref in enumerate(self.operands(node))
+            if ref.node not in members
+        ]
+
+    def writes(self) -> list[Ref]:
+        stores = [node for node in self.nodes if node.kind == "store"]
+        return [self.destination(node) for node in self.kept + stores]

@@ -1,0 +1,94 @@
+"""What a kernel costs, and how it divides among threads."""
+
+import math
+from typing import NamedTuple
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.ir import Ref, replaced
+from tinygrad_mlp.compiler.scheduling import tiling
+from tinygrad_mlp.compiler.scheduling.kernel import Kernel
+from tinygrad_mlp.compiler.target import Target
+
+HANDOVER_CYCLES = 2500  # to start another thread on a phase, and to hear that it is done
+
+# Cycles for one vector, where that is not about one half.
+_DEAR = {"divide": 4, "sqrt": 5, "gather": 2, "floor_divide": 40, "remainder": 60, "power": 200}
+_DEAR |= {"exp": 8, "expm1": 9, "log": 12, "log1p": 16, "tanh": 14, "erf": 16, "sin": 30, "cos": 30}
+
+
+class Share(NamedTuple):
+    """The part of a kernel's space that one thread takes."""
+
+    space: Shape
+    axis: int = 0
+    start: int = 0
+
+    def offset(self, ref: Ref) -> int:
+        return ref.offset + self.start * ref.strides[self.axis] if self.start else ref.offset
+
+    def view(self, ref: Ref) -> Ref:
+        return Ref(ref.node, self.space, ref.strides, self.offset(ref))
+
+
+def tiling_for(kernel: Kernel, space: Shape, target: Target) -> tiling.Tiling:
+    assert kernel.anchor is not None
+    left, right = (ref.strides[-3:] for ref in kernel.operands(kernel.anchor))
+    return tiling.choose(space[-3:], left, right, kernel.anchor.dtype, target)
+
+
+def cycles(kernel: Kernel, space: Shape, target: Target) -> float:
+    if not space:
+        return len(kernel.nodes)
+    per_vector = 2 + sum(_DEAR.get(node.kind, 0.5) for node in kernel.nodes)
+    lanes = target.lanes(kernel.members()[-1].dtype)
+    points = space[:-1] if kernel.kind == "matmul" else space
+    total = per_vector * math.prod(points) / min(lanes, points[-1])
+    if kernel.kind == "matmul":
+        total += math.prod(space[:-3]) * tiling_for(kernel, space, target).cycles
+    return total
+
+
+def split(kernel: Kernel, threads: int, target: Target) -> list[Share]:
+    """One share for each thread that takes part.
+
+    Kernels split along their first axis where they can, and all at the same rows, so that a chain
+    of them needs no barrier.
+    """
+    space = kernel.space
+    if threads == 1:
+        return [Share(space)]
+    axes = [axis for axis in _independent_axes(kernel) if space[axis] >= 2 * threads]
+    if not axes:
+        return [Share(space)]
+    options = [_shares(space, axes[0], threads)]
+    if kernel.kind == "matmul" and axes == [0, 1] and len(space) == 3:
+        options.append(_shares(space, 1, threads))
+
+    def cost(shares: list[Share]) -> float:
+        # Splitting columns packs each weight once, but rows must then be exchanged.
+        exchange = HANDOVER_CYCLES + math.prod(kernel.shape) / 8 if shares[0].axis != axes[0] else 0
+        return cycles(kernel, shares[0].space, target) + exchange
+
+    return min(options, key=cost)
+
+
+def _independent_axes(kernel: Kernel) -> list[int]:
+    """The axes along which different points write different memory."""
+    axes, anchor = range(len(kernel.shape)), kernel.anchor
+    if anchor is None or anchor.kind == "matmul":
+        return list(axes)
+    if anchor.kind == "scatter":
+        shifted = anchor.operands[2].node.kind != "literal"
+        return [] if shifted or not all(anchor.attr.strides) or anchor.attr.adds else list(axes)
+    folded = anchor.attr[1] if anchor.kind == "reduce" else (anchor.attr,)
+    return [axis for axis in axes if axis not in folded]
+
+
+def _shares(space: Shape, axis: int, threads: int) -> list[Share]:
+    length = space[axis]
+    size = tiling.ceil_div(length, threads)
+    size = tiling.round_up(size, 16 if size >= 128 else 8 if size >= 48 else 1)
+    return [
+        Share(replaced(space, axis, min(size, length - start)), axis, start)
+        for start in range(0, length, size)
+    ]

@@ -1,0 +1,112 @@
+"""How to cut a matrix product into register tiles and cache blocks, by estimated cycles.
+
+There are two forms of tile. The outer form multiplies a broadcast entry of the left operand by
+vectors from a row of the right one, which it first packs if its rows are not contiguous. The dot
+form needs no packing when both operands run along k, but must add up each vector's lanes at the
+end: it wins for few rows or few columns.
+"""
+
+import functools
+from typing import NamedTuple, TypeAlias
+
+from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.compiler.ir import DType
+from tinygrad_mlp.compiler.target import Target
+
+Runs: TypeAlias = list[tuple[int, int]]  # tile sizes, each with how many there are of it
+
+_L1_BYTES = 16 * 1024  # the share of each cache that one operand may take, on a small core
+_L2_BYTES = 192 * 1024
+_MAX_DEPTH = 1024  # longer sums are split, which also keeps their rounding error down
+_MAX_BLOCK = 512
+_FMA_LATENCY = 4
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    dot_form: bool
+    rows: int  # at most, in a tile
+    columns: int
+    block: int  # the columns, and
+    depth: int  # the terms, of the part of the right operand that stays in cache
+    packs_left: bool
+    packs_right: bool
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def even_runs(length: int, limit: int) -> Runs:
+    """The fewest tiles of at most `limit`, as equal as they can be."""
+    count = ceil_div(length, limit)
+    size, longer = divmod(length, count)
+    return [run for run in [(size + 1, longer), (size, count - longer)] if run[1]]
+
+
+def full_runs(length: int, size: int) -> Runs:
+    """Tiles of `size`, and what is left."""
+    count, rest = divmod(length, size)
+    return [run for run in [(size, count), (rest, 1)] if run[0] and run[1]]
+
+
+def _step_cycles(products: int, loads: int) -> float:
+    """One step of a tile's inner loop, with two FMA units and two load units."""
+    return max(products / 2, loads / 2, _FMA_LATENCY) + 0.06 * loads
+
+
+@functools.lru_cache(maxsize=4096)
+def choose(sizes: Shape, left: Shape, right: Shape, dtype: DType, target: Target) -> Tiling:
+    """The best tiling for `sizes` (m, n, k). The operands' strides are over the same three axes."""
+    options = [_outer(sizes, left, right, dtype, target, vectors) for vectors in range(1, 9)]
+    if left[2] == right[2] == 1:
+        options.append(_dot(sizes, dtype, target))
+    return min(option for option in options if option is not None)
+
+
+def _blocks(n: int, k: int, columns: int, dtype: DType, lanes: int) -> tuple[int, int]:
+    depth = round_up(ceil_div(k, ceil_div(k, _MAX_DEPTH)), lanes) if k > _MAX_DEPTH else k
+    limit = max(1, min(_L2_BYTES // (depth * dtype.itemsize), _MAX_BLOCK) // columns)
+    tiles = ceil_div(n, columns)
+    return ceil_div(tiles, ceil_div(tiles, limit)) * columns, depth
+
+
+def _outer(
+    sizes: Shape, left: Shape, right: Shape, dtype: DType, target: Target, vectors: int
+) -> Tiling | None:
+    m, n, k = sizes
+    lanes = target.lanes(dtype)
+    rows = min((target.registers - vectors - 1) // vectors, 12) if m > 1 else 1
+    if rows < 1 or vectors > ceil_div(n, lanes):
+        return None
+    cycles = sum(
+        strips * count * (k * _step_cycles(height * width, height + width) + height * width + 12)
+        for height, strips in even_runs(m, rows)
+        for width, count in full_runs(ceil_div(n, lanes), vectors)
+    )
+    block, depth = _blocks(n, k, vectors * lanes, dtype, lanes)
+    scattered = k * abs(right[2]) * dtype.itemsize > 2 * _L1_BYTES and n > vectors * lanes
+    packs_right = right[1] != 1 or (scattered and m > 3 * rows)
+    if packs_right:
+        per_vector = 1.2 if right[1] == 1 else 3 if right[2] == 1 else lanes
+        cycles += k * ceil_div(n, lanes) * per_vector
+    far_apart = abs(left[2]) * dtype.itemsize >= 256 and k * 64 > _L1_BYTES // 4
+    packs_left = far_apart and n >= 4 * vectors * lanes
+    return Tiling(cycles, False, rows, vectors * lanes, block, depth, packs_left, packs_right)
+
+
+def _dot(sizes: Shape, dtype: DType, target: Target) -> Tiling:
+    m, n, k = sizes
+    lanes, columns = target.lanes(dtype), 8 if m == 1 else 4
+    rows = (target.registers - 1) // (columns + 1)
+    cycles = sum(
+        strips * count * (ceil_div(k, lanes) * 1.1 * _step_cycles(height * width, height + width))
+        + strips * count * (height * round_up(width, 4) * 1.5 + 12)
+        for height, strips in even_runs(m, rows)
+        for width, count in full_runs(n, columns)
+    )
+    return Tiling(cycles, True, rows, columns, *_blocks(n, k, columns, dtype, lanes), False, False)

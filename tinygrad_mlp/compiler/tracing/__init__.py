@@ -1,0 +1,1 @@
+"""From a Python function to the IR, and to the guards that say when that IR still holds."""

@@ -1,0 +1,244 @@
+"""Runs a function on placeholders. Real memory is never touched, so a failure changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor, inplace
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.dispatch import NUMBERS, wrap
+from tinygrad_mlp.autograd.errors import TraceError
+from tinygrad_mlp.autograd.graph import describe
+from tinygrad_mlp.autograd.mode import mode
+from tinygrad_mlp.autograd.op import Elementwise, Op
+from tinygrad_mlp.autograd.storage import Storage, tick
+from tinygrad_mlp.compiler.ir import FLOAT64, INDEX, Node, Ref
+from tinygrad_mlp.compiler.tracing.builder import Builder
+from tinygrad_mlp.compiler.tracing.lowering import LOWERINGS, Operand, Weak, typed
+from tinygrad_mlp.compiler.tracing.snapshot import Snapshot
+from tinygrad_mlp.compiler.tracing.symbols import Memory, Symbol
+from tinygrad_mlp.compiler.tracing.views import VIEWS, hollow
+
+# On Python floats, these give a Python float.
+_OPERATORS = {"add", "subtract", "multiply", "divide", "negative", "abs", "power", "power_by"}
+_OPERATORS |= {"floor_divide", "remainder"}
+
+
+@dataclass
+class Outside:
+    """Memory that exists before the call: a captured Tensor's, or one that differs in each call."""
+
+    tensor: Tensor
+    memory: Memory
+    slot: Node
+    array: Array | None  # None if it differs in each call
+
+    @property
+    def written(self) -> bool:
+        return self.memory.content != self.slot.whole()
+
+
+class Tracer:
+    """The engine's `Tracer`. The snapshot says which memory the guards cover."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.builder = Builder()
+        self.outside: list[Outside] = []
+        self.grads_read: dict[Tensor, Tensor | None] = {}  # as they were before the call
+        self.grads_set: dict[Tensor, Tensor | None] = {}
+        self._snapshot = snapshot
+        self._began = tick()
+        self._symbols: dict[int, tuple[Any, Symbol]] = {}  # by the id of an array, kept alive
+        self._memories: dict[int, tuple[Any, Memory]] = {}
+        self._stamps: dict[Storage, int] = {}
+
+    def finish(self) -> None:
+        """Undo the one trace of a traced write: its stamp."""
+        for storage, written_at in self._stamps.items():
+            storage.written_at = written_at
+
+    # Where values come from
+
+    def vary(self, tensor: Tensor, label: str) -> Outside:
+        """Treat `tensor` as one that each call brings anew."""
+        tensor._shared_storage()
+        slot = self.builder.node("slot", tensor.shape, tensor.dtype, attr=label)
+        outside = Outside(tensor, Memory(slot.whole(), slot), slot, None)
+        self.outside.append(outside)
+        self._symbols[id(tensor._value)] = tensor._value, Symbol(slot.whole(), outside.memory)
+        return outside
+
+    def _is_captured(self, storage: Storage) -> bool:
+        """A captured Tensor gets new storage when an optimizer follows a model's new dtype."""
+        known = self._snapshot.storages
+        if storage not in known and storage.owner_born < self._began:
+            known.update(tensor._shared_storage() for tensor in self._snapshot.tensors)
+        return storage in known
+
+    def is_local(self, tensor: Tensor) -> bool:
+        return tensor._born > self._began
+
+    def symbol(self, tensor: Tensor) -> Symbol:
+        if type(tensor._value) is Symbol:
+            if not self.is_local(tensor):
+                tensor._value.item()
+            return tensor._value
+        storage = tensor._shared_storage()
+        value = tensor._value
+        if id(value) not in self._symbols:
+            self._symbols[id(value)] = value, self._in_real_memory(tensor, storage)
+        return self._symbols[id(value)][1]
+
+    def _in_real_memory(self, tensor: Tensor, storage: Storage) -> Symbol:
+        value = tensor._value
+        if value.size == 0:
+            return Symbol(self.builder.literal(0, value.dtype, value.shape))
+        block = value.base if isinstance(value.base, np.ndarray) else value
+        if id(block) not in self._memories:
+            self._memories[id(block)] = block, self._new_memory(tensor, storage, block)
+        memory = self._memories[id(block)][1]
+        steps = zip(value.shape, value.strides, strict=True)
+        strides = tuple(stride // value.itemsize if n > 1 else 0 for n, stride in steps)
+        offset = 0 if block is value else (value.ctypes.data - block.ctypes.data) // value.itemsize
+        layout = Ref(memory.content.node, value.shape, strides, offset)
+        return Symbol(self._laid_out(memory.content, layout), memory, layout)
+
+    def _new_memory(self, tensor: Tensor, storage: Storage, block: Array) -> Memory:
+        if storage.owner_born > self._began:
+            return Memory(self.builder.constant(np.frombuffer(block.ravel("K"), tensor.dtype)))
+        if not self._is_captured(storage):
+            raise TraceError(
+                f"the function reaches {describe(tensor)} in a way that cannot be watched for "
+                "changes. Pass it as an argument."
+            )
+        shape = (block.nbytes // tensor.dtype.itemsize,)
+        slot = self.builder.node("slot", shape, tensor.dtype, attr=tensor.name or "captured")
+        self.outside.append(Outside(tensor, Memory(slot.whole(), slot), slot, block))
+        return self.outside[-1].memory
+
+    def _laid_out(self, content: Ref, layout: Ref) -> Ref:
+        if layout.size == 0 or not any(content.strides):
+            return Ref(content.node, layout.shape, (0,) * len(layout.shape), content.offset)
+        if _covers(layout, content):
+            return self.builder.reshape(content, layout.shape)
+        return layout._replace(node=self.builder.dense(content).node)
+
+    def ref(self, operand: Any) -> Ref:
+        """The present values of a Tensor, an array or a number."""
+        if not isinstance(operand, Tensor):
+            return self.builder.constant(np.asarray(operand))
+        symbol = self.symbol(operand)
+        if symbol.read_at is not symbol.memory.content:
+            symbol.read_at = symbol.memory.content
+            symbol.ref = self._laid_out(symbol.read_at, symbol.layout)
+        return symbol.ref
+
+    def _operand(self, operand: Any) -> Operand:
+        if type(operand) in NUMBERS:
+            return Weak(operand)
+        ref = self.ref(operand)
+        return Weak(ref) if is_number(operand) else ref
+
+    # Ops
+
+    def evaluate(self, op: Op, inputs: Sequence[Any], params: dict[str, Any]) -> Symbol:
+        name = op.name if op.builtin else ""
+        if name in VIEWS:
+            return self._view(op, inputs[0], params)
+        if name not in LOWERINGS:
+            return Symbol(self.ref(_run_forward(op, inputs, params)))
+        elementwise = isinstance(op, Elementwise) and name != "masked"
+        operands = [self._operand(x) if elementwise else self.ref(x) for x in inputs]
+        symbol = Symbol(LOWERINGS[name](self.builder, *operands, **params))
+        symbol.weak = name in _OPERATORS and all(type(x) is Weak for x in operands)
+        return symbol
+
+    def _view(self, op: Op, tensor: Tensor, params: dict[str, Any]) -> Symbol:
+        result = op.forward(hollow(tensor.shape), **params)
+        ref, source, view = self.ref(tensor), self.symbol(tensor), VIEWS[op.name]
+        viewed = view(ref, **params) or self.builder.reshape(ref, result.shape)
+        layout = view(source.layout, **params)
+        if layout is None or isinstance(result, np.generic):  # NumPy copies
+            return Symbol(viewed)
+        return Symbol(viewed, source.memory, layout)
+
+    # Values and effects
+
+    def read(self, tensor: Tensor, action: str) -> Any:
+        values = self.builder.known(self.ref(tensor))
+        if values is None:
+            raise TraceError(
+                f"{action} needs a value, but {describe(tensor)} has none while the function is "
+                "compiled. Return the Tensor and look at it outside, or choose with tm.where."
+            )
+        return values
+
+    def read_number(self, tensor: Tensor) -> Tensor:
+        symbol = Symbol(self.builder.cast(self.ref(tensor), FLOAT64))
+        symbol.weak = True
+        return wrap(symbol)
+
+    def write(self, target: Tensor, source: Any) -> None:
+        storage, symbol = target._shared_storage(), self.symbol(target)
+        memory, layout = symbol.memory, symbol.layout
+        if symbol.weak:
+            raise TraceError("a number cannot change in place. Write x = x * y for x *= y.")
+        if any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
+            raise inplace.read_only()
+        values = typed(self.builder, self._operand(source), symbol.dtype)
+        np.broadcast_to(hollow(values.shape), symbol.shape)
+        if _covers(layout, memory.content):
+            memory.content = values.broadcast(symbol.shape)._replace()  # a new object: see read_at
+        else:
+            no_shift = self.builder.literal(0, INDEX)
+            memory.content = self.builder.scatter(memory.content, layout, values, no_shift, False)
+        self._stamps.setdefault(storage, storage.written_at)
+        storage.written_at = tick()
+
+    def get_grad(self, tensor: Tensor) -> Tensor | None:
+        if self.is_local(tensor):
+            return tensor._stored_grad()
+        if tensor in self.grads_set:
+            return self.grads_set[tensor]
+        if tensor not in self.grads_read:
+            grad = self.grads_read[tensor] = tensor._stored_grad()
+            known = grad is None or id(grad._value) in self._symbols
+            if grad is not None and not known and not self._is_captured(grad._shared_storage()):
+                self.vary(grad, "gradient")
+        return self.grads_read[tensor]
+
+    def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if self.is_local(tensor):
+            tensor._grad = grad
+        else:
+            self.grads_set[tensor] = grad
+
+    def require_local(self, tensor: Tensor, action: str) -> None:
+        if not self.is_local(tensor):
+            raise TraceError(
+                f"a compiled function cannot {action} {describe(tensor)}, which was computed "
+                "outside it. Compute it inside the function, or pass it with .detach()."
+            )
+
+
+def is_number(operand: Any) -> bool:
+    """Whether `operand` is a Tensor that stands for a Python float."""
+    return isinstance(operand, Tensor) and type(operand._value) is Symbol and operand._value.weak
+
+
+def _covers(layout: Ref, content: Ref) -> bool:
+    """Whether a layout is all of its memory, in order."""
+    return layout._replace(node=Node(0, "", content.shape, content.dtype)).is_whole()
+
+
+def _run_forward(op: Op, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
+    tensors = [x if isinstance(x, Tensor) or type(x) in NUMBERS else wrap(x.copy()) for x in inputs]
+    recording, mode.recording = mode.recording, False
+    try:
+        return op.forward(*tensors, **params)
+    finally:
+        mode.recording = recording
