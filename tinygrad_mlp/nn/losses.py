@@ -1,7 +1,6 @@
 """Losses as modules. The formulas are in `nn.functional`."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tinygrad_mlp.autograd import Tensor
@@ -27,20 +26,19 @@ class Loss(Module):
     A sample of weight 2 counts as two samples.
     """
 
-    _function: ClassVar[Callable[..., Tensor]]
-    _shown: ClassVar[tuple[str, ...]] = ("reduction",)  # and passed on to the function
+    _shown: ClassVar[tuple[str, ...]] = ("reduction",)
 
     def __init__(self, weight: Any = None, *, reduction: str = "mean") -> None:
         self.weight = _kept(weight)
         self.reduction = weighting.check_reduction(reduction)
 
     def forward(self, input: Any, target: Any, sample_weight: Any = None) -> Tensor:
-        return type(self)._function(
-            input, target, weight=self.weight, sample_weight=sample_weight, **self._options()
+        return self._function(
+            input, target, weight=self.weight, reduction=self.reduction, sample_weight=sample_weight
         )
 
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._shown}
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward(input, target) method")
 
     def divisor(self, input: Any, target: Any, sample_weight: Any = None) -> Tensor:
         """What "mean" divides this batch's sum by: its number of terms, or their total weight.
@@ -68,48 +66,53 @@ class _AverageError(Loss):
 class MSELoss(_AverageError):
     """The squared error, (input − target)². The two shapes must be equal."""
 
-    _function = F.mse_loss
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.mse_loss(input, target, **options)
 
 
 class L1Loss(_AverageError):
     """The absolute error, |input − target|. The two shapes must be equal."""
 
-    _function = F.l1_loss
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.l1_loss(input, target, **options)
 
 
 class HuberLoss(Loss):
     """Half the squared error within ±delta, and linear beyond."""
 
-    _function = F.huber_loss
     _shown = ("reduction", "delta")
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0, *, weight: Any = None) -> None:
         super().__init__(weight, reduction=reduction)
         self.delta = check_positive("delta", delta)
 
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.huber_loss(input, target, delta=self.delta, **options)
+
 
 class HingeLoss(Loss):
     """max(0, 1 − input · target), for labels −1 and 1."""
 
-    _function = F.hinge_loss
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.hinge_loss(input, target, **options)
 
 
 class LogisticLoss(Loss):
     """log(1 + exp(−input · target)), for labels −1 and 1: PyTorch's `SoftMarginLoss`."""
 
-    _function = F.logistic_loss
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.logistic_loss(input, target, **options)
 
 
 class BCELoss(Loss):
     """Binary cross-entropy from probabilities, for targets from 0 to 1."""
 
-    _function = F.binary_cross_entropy
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.binary_cross_entropy(input, target, **options)
 
 
 class BCEWithLogitsLoss(Loss):
     """Binary cross-entropy from logits. `pos_weight` multiplies the positive class's term."""
-
-    _function = F.binary_cross_entropy_with_logits
 
     def __init__(
         self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
@@ -117,8 +120,10 @@ class BCEWithLogitsLoss(Loss):
         super().__init__(weight, reduction=reduction)
         self.pos_weight = _kept(pos_weight)
 
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"pos_weight": self.pos_weight}
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.binary_cross_entropy_with_logits(
+            input, target, pos_weight=self.pos_weight, **options
+        )
 
 
 class _OverClasses(Loss):
@@ -143,13 +148,13 @@ class _OverClasses(Loss):
 class NLLLoss(_OverClasses):
     """−input[target], from log-probabilities. `weight` has one number for each class."""
 
-    _function = F.nll_loss
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        return F.nll_loss(input, target, ignore_index=self.ignore_index, **options)
 
 
 class CrossEntropyLoss(_OverClasses):
     """−log softmax(input)[target], from logits and class numbers or probabilities."""
 
-    _function = F.cross_entropy
     _shown = ("reduction", "ignore_index", "label_smoothing")
 
     def __init__(
@@ -162,3 +167,9 @@ class CrossEntropyLoss(_OverClasses):
     ) -> None:
         super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
         self.label_smoothing = check_number("label_smoothing", label_smoothing, 0, 1)
+
+    def _function(self, input: Any, target: Any, **options: Any) -> Tensor:
+        ignored, smoothing = self.ignore_index, self.label_smoothing
+        return F.cross_entropy(
+            input, target, ignore_index=ignored, label_smoothing=smoothing, **options
+        )

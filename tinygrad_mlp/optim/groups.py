@@ -3,25 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.live import LiveNumber
 from tinygrad_mlp.autograd.mode import mode
 from tinygrad_mlp.optim.settings import like_default, number
+from tinygrad_mlp.optim.state import allocate, values_by_name
 
 BufferNames: TypeAlias = Callable[[Mapping[str, Any]], tuple[str, ...]]
-
-
-class State:
-    """What an optimizer remembers about one parameter."""
-
-    __slots__ = ("buffers", "steps")
-
-    def __init__(self) -> None:
-        self.steps = LiveNumber(0)
-        self.buffers: dict[str, Tensor] = {}
 
 
 class ParamGroup(MutableMapping[str, Any]):
@@ -30,24 +18,19 @@ class ParamGroup(MutableMapping[str, Any]):
     def __init__(
         self, params: list[Tensor], defaults: Mapping[str, Any], buffer_names: BufferNames
     ) -> None:
-        self.params = params
+        self.params = tuple(params)
         self.name: str | None = None
         self.rate = LiveNumber(number("lr", defaults["lr"]))  # so a schedule never recompiles
         self.settings = {k: like_default(k, v, v) for k, v in defaults.items() if k != "lr"}
-        self.states = [State() for _ in params]
         self.buffer_names = buffer_names
-        self._allocate()
+        self.kept = buffer_names(self.settings)
+        self.states, self.bundle = allocate(params, self.kept, {})
 
-    def _allocate(self) -> None:
-        """Make the buffers that the settings call for now: a compiled step cannot create any."""
-        names = self.buffer_names(self.settings)
-        for p, state in zip(self.params, self.states, strict=True):
-            old = state.buffers
-            if tuple(old) != names:
-                state.buffers = {
-                    name: old[name] if name in old else wrap(np.zeros(p.shape, p.dtype))
-                    for name in names
-                }
+    def reallocate(self) -> None:
+        """Make the buffers that the settings and dtypes call for now, keeping their values."""
+        old = {state.parameter: values_by_name(state, self.kept) for state in self.states}
+        self.kept = self.buffer_names(self.settings)
+        self.states, self.bundle = allocate(self.params, self.kept, old)
 
     def checked(self, key: str, value: Any) -> Any:
         """`value` as this group would keep it under `key`."""
@@ -76,7 +59,8 @@ class ParamGroup(MutableMapping[str, Any]):
             self.name = self.checked(key, value)
         else:
             self.settings[key] = self.checked(key, value)
-            self._allocate()
+            if self.buffer_names(self.settings) != self.kept:  # a compiled step cannot do it
+                self.reallocate()
 
     def __delitem__(self, key: str) -> None:
         raise TypeError(f"{key!r} cannot be removed from a parameter group. Assign it instead.")

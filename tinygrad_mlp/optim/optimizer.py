@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
 from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.autograd.op import Value
 from tinygrad_mlp.optim import saving
-from tinygrad_mlp.optim.groups import ParamGroup, State, distinct_leaves
+from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves
 from tinygrad_mlp.optim.settings import check_kind
+from tinygrad_mlp.optim.state import Bundle, State
 
 _FLUSH_EVERY = 32  # steps, in eager mode; compiled code flushes in passing, at every step
+_Update = TypeVar("_Update", bound=Callable[..., None])
+
+
+def entrywise(update: _Update) -> _Update:
+    """Mark an `update` that treats each entry alone, so that parameters may be joined into one."""
+    update.entrywise = True  # type: ignore[attr-defined]
+    return update
 
 
 class Optimizer:
@@ -89,22 +97,40 @@ class Optimizer:
 
     def _step_group(self, group: ParamGroup) -> int:
         settings = {"lr": group.rate.get(), **group.settings}
-        updated = 0
-        for parameter, state in zip(group.params, group.states, strict=True):
-            grad = parameter.grad
-            if grad is not None and parameter.requires_grad:
-                self._step_one(parameter, grad, state, settings)
-                updated += 1
+        grads = {p: g for p in group.params if p._needs and (g := p.grad) is not None}
+        updated = len(grads)
+        if mode.tracer is None and hasattr(self.update, "entrywise"):
+            if group.bundle and not group.bundle.is_intact():
+                group.reallocate()
+            if group.bundle:
+                self._step_bundle(group.bundle, grads, settings)
+        for state in group.states if grads else ():
+            if state.parameter in grads:
+                self._step_one(state, grads[state.parameter], settings)
         return updated
 
-    def _step_one(
-        self, parameter: Tensor, grad: Tensor, state: State, settings: dict[str, Any]
+    def _step_bundle(
+        self, bundle: Bundle, grads: dict[Tensor, Tensor], settings: dict[str, Any]
     ) -> None:
-        for buffer in state.buffers.values():
-            retype(buffer, parameter.dtype)  # after model.astype
-        t = state.steps.get() + 1
-        buffers = [writable(buffer) for buffer in state.buffers.values()]
-        self._run_rule(writable(parameter), readable(grad), buffers, t, settings)
+        """Update the members and take them out of `grads`, if they are all due for one step."""
+        params, counts = [member[0] for member in bundle.members], bundle.counts._value
+        done = set(counts.tolist())
+        if len(done) > 1 or not all(map(grads.__contains__, params)):
+            return
+        arrays, t = [writable(parameter) for parameter in params], done.pop() + 1
+        p = np.concatenate(arrays, axis=None)
+        g = np.concatenate([grads.pop(parameter)._value for parameter in params], axis=None)
+        self._run_rule(p, g, [buffer._value for buffer in bundle.buffers], t, settings)
+        for array, place in zip(arrays, bundle.places, strict=True):
+            array[...] = p[place].reshape(array.shape)
+        counts.fill(t)
+
+    def _step_one(self, state: State, grad: Tensor, settings: dict[str, Any]) -> None:
+        for buffer in state.buffers:
+            retype(buffer, state.parameter.dtype)  # after model.astype
+        p, g, t = writable(state.parameter), readable(grad), state.steps.get() + 1
+        buffers = [writable(buffer) for buffer in state.buffers]
+        self._run_rule(p, g, buffers, t, settings)
         state.steps.set(t)
 
     def _run_rule(
@@ -122,8 +148,8 @@ class Optimizer:
     @property
     def state(self) -> dict[Tensor, dict[str, Any]]:
         """For each parameter, its "step" count and copies of its buffers by name."""
-        pairs = (zip(group.params, group.states, strict=True) for group in self.param_groups)
-        return {p: saving.describe(state) for group in pairs for p, state in group}
+        pairs = (zip(g.params, saving.describe(g), strict=True) for g in self.param_groups)
+        return {parameter: state for group in pairs for parameter, state in group}
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the settings and the state: Tensors and JSON values in dicts and lists."""

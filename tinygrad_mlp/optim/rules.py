@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_mlp.autograd.op import Value
-from tinygrad_mlp.optim.optimizer import Optimizer
+from tinygrad_mlp.optim.optimizer import Optimizer, entrywise
 
 
 def _gradient(p: Value, g: Value, weight_decay: float, maximize: bool) -> Value:
@@ -66,6 +66,7 @@ class SGD(Optimizer):
     def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
         return ("momentum_buffer",) if settings["momentum"] else ()
 
+    @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         g = _gradient(p, g, s["weight_decay"], s["maximize"])
         if s["lr_in_velocity"]:
@@ -112,6 +113,7 @@ class Adagrad(Optimizer):
     def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
         return ("sum",)
 
+    @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         g = _gradient(p, g, s["weight_decay"], s["maximize"])
         (squares,) = buffers
@@ -160,6 +162,7 @@ class RMSprop(Optimizer):
         centre = ("grad_avg",) if settings["centered"] else ()
         return ("square_avg", *centre, *SGD.buffer_names(settings))
 
+    @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         g = _gradient(p, g, s["weight_decay"], s["maximize"])
         v = buffers[0]
@@ -213,6 +216,7 @@ class Adam(Optimizer):
     def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"])
 
+    @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         g = _gradient(p, g, s["weight_decay"], s["maximize"])
         (m, v), (beta1, beta2), t = buffers[:2], s["betas"], s["t"]
@@ -247,6 +251,7 @@ class AdamW(Adam):
             params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, eps_root=eps_root
         )
 
+    @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         p *= 1 - s["lr"] * s["weight_decay"]
         super().update(p, g, *buffers, **s | {"weight_decay": 0.0})

@@ -8,17 +8,20 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import as_array
 from tinygrad_mlp.autograd.inplace import assign, retype
-from tinygrad_mlp.optim.groups import ParamGroup, State
+from tinygrad_mlp.optim.groups import ParamGroup
 from tinygrad_mlp.optim.settings import check_keys, listed, whole
 
 # For each group: its settings, and the step count and buffers of each of its parameters.
 Checked: TypeAlias = list[tuple[dict[str, Any], list[dict[str, Any]]]]
 
 
-def describe(state: State) -> dict[str, Any]:
-    """The step count, and copies of the buffers."""
-    copies = {name: buffer.detach() for name, buffer in state.buffers.items()}
-    return {"step": int(state.steps.get()), **copies}
+def describe(group: ParamGroup) -> list[dict[str, Any]]:
+    """For each parameter, the step count and copies of the buffers."""
+    return [
+        {"step": int(steps.get())}
+        | {n: b.detach() for n, b in zip(group.kept, buffers, strict=True)}
+        for _, steps, buffers in group.states
+    ]
 
 
 def save(groups: Sequence[ParamGroup]) -> dict[str, Any]:
@@ -28,7 +31,7 @@ def save(groups: Sequence[ParamGroup]) -> dict[str, Any]:
         settings = {k: list(v) if isinstance(v, tuple) else v for k, v in group.items()}
         places = range(len(states), len(states) + len(group.params))
         saved_groups.append(settings | {"params": list(places)})
-        states += map(describe, group.states)
+        states += describe(group)
     return {"param_groups": saved_groups, "state": states}
 
 
@@ -70,6 +73,6 @@ def restore(groups: Sequence[ParamGroup], checked: Checked) -> None:
         group.update(settings)
         for state, saved in zip(group.states, states, strict=True):
             state.steps.set(saved["step"])
-            for name, buffer in state.buffers.items():
+            for name, buffer in zip(group.kept, state.buffers, strict=True):
                 retype(buffer, saved[name].dtype)
                 assign(buffer, saved[name])
