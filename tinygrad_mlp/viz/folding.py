@@ -66,7 +66,6 @@ def folded(
 ) -> list[Group]:
     """Both ends of the graph, a few nodes between and the `important` ones; the rest is folded."""
     size = max(min(max_nodes, _FOLDED_SIZE), max_nodes // 4)
-    leaves = [group for group in groups if group.face.op is None]
     results = [group for group in groups if group.face.op is not None]
     musts = [group for group in groups if any(node in important for node in group.nodes)]
     ends = max(size // 5, 1)
@@ -76,18 +75,36 @@ def folded(
     for is_shown, stretch in itertools.groupby(results, shown.__contains__):
         run = list(stretch)
         kept += run if is_shown or len(run) == 1 else [_merged(run)]
-    users = _users(kept)
-    beside = [leaf for leaf in leaves if not all(user.folded for user in users[leaf.face])]
-    beside.sort(key=lambda leaf: not leaf.face.requires_grad)
-    shown.update(beside[: max(size - len(kept), size // 3)])
-    spare = [leaf for leaf in beside if leaf not in shown]
+    leaves = [group for group in groups if group.face.op is None]
+    room = max(size - len(kept) - 1, size // 3)
+    return _folded_leaves(leaves, kept, room, names, shown) + kept
+
+
+def _folded_leaves(
+    leaves: list[Group], results: list[Group], room: int, names: Names, musts: set[Group]
+) -> list[Group]:
+    """The leaves that stay in view. The rest join the fold that uses them, or their own."""
+    users = _users(results)
+    in_view = [leaf for leaf in leaves if _is_in_view(leaf.face, users[leaf.face])]
+    in_view.sort(key=lambda leaf: not leaf.face.requires_grad)
+    shown = musts.intersection(leaves).union(in_view[:room])
+    weights = {leaf for leaf in leaves if leaf.face.requires_grad and leaf.face in names.given}
+    if len(shown | weights) <= room:
+        shown |= weights
+    spare = [leaf for leaf in in_view if leaf not in shown]
+    placed = shown.union(spare)
     inside: dict[Group, list[Tensor]] = {}
-    for leaf in set(leaves) - shown - set(spare):
+    for leaf in (leaf for leaf in leaves if leaf not in placed):
         inside.setdefault(users[leaf.face][0], []).append(leaf.face)
-    for group, absorbed in inside.items():
-        group.nodes[:0] = sorted(absorbed, key=lambda leaf: leaf._born)
+    for fold, absorbed in inside.items():
+        fold.nodes[:0] = absorbed
     rest = [_merged(spare)] if len(spare) > 1 else spare
-    return [leaf for leaf in leaves if leaf in shown] + rest + kept
+    return [leaf for leaf in leaves if leaf in shown] + rest
+
+
+def _is_in_view(leaf: Tensor, users: list[Group]) -> bool:
+    """Whether a leaf belongs to no single fold: a shown node uses it, or it is a shared weight."""
+    return not all(user.folded for user in users) or (leaf.requires_grad and len(users) > 1)
 
 
 def _milestones(groups: list[Group], names: Names, count: int) -> list[Group]:

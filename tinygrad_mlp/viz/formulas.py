@@ -21,7 +21,7 @@ from tinygrad_mlp.nn import Module
 from tinygrad_mlp.viz.names import Names, Namespace, graph_of
 from tinygrad_mlp.viz.notation import Latex, Piece, Text
 from tinygrad_mlp.viz.numpy_notation import Numpy
-from tinygrad_mlp.viz.terms import Recorder, Term, gradient_symbol, simplified
+from tinygrad_mlp.viz.terms import Recorder, Term, gradient_symbol
 
 NOTATIONS = {"text": Text, "latex": Latex, "numpy": Numpy}
 
@@ -58,7 +58,7 @@ class Formulas:
         return Term(node._value, node=None if self.names.is_number(node) else node)
 
     def _recorder(self, node: Tensor) -> Recorder:
-        recorder = Recorder(self.notation.expands)
+        recorder = Recorder(self.notation.expands, self.notation.tidy)
         recorder.known = {x: self.symbol(x) for x in (node, *node.parents)}
         return recorder
 
@@ -113,7 +113,7 @@ class Derivation(Formulas):
         self.root = root
         self.values: dict[Tensor, Term] = {}  # of the steps, in order
         self.gradients: dict[Tensor, Term] = {}  # of the steps and the inputs, last first
-        recorder = Recorder(self.notation.expands)
+        recorder = Recorder(self.notation.expands, self.notation.tidy)
         seed = seed_for(root, np.ones(root.shape))
         self._differentiated = [node for node in self.nodes if node.requires_grad]
         masks = _masks_matter(self._differentiated, seed)
@@ -124,7 +124,7 @@ class Derivation(Formulas):
     def _forward_pass(self, recorder: Recorder, folded: set[Tensor]) -> None:
         for node in self.nodes:
             if node in folded:
-                recorder.known[node] = simplified(recorder.forward(node))
+                recorder.known[node] = self.notation.tidy(recorder.forward(node))
                 continue
             if node.op is not None:
                 self.values[node] = recorder.forward(node)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_mlp.autograd.op import Op
 from tinygrad_mlp.autograd.ops.indexing import ARRAY
+from tinygrad_mlp.viz.simplify import as_on_paper
 from tinygrad_mlp.viz.terms import Term
 
 # How tightly a piece of a formula binds.
@@ -25,13 +26,14 @@ COMPARISONS = {
     "equal": ("=", "=", "=="),
     "not_equal": ("≠", r"\ne", "!="),
 }
-_UNSPOKEN = {"keepdims": False, "reduction": "mean", "ddof": 0}
+_UNSPOKEN = {"keepdims": False, "reduction": "mean", "ddof": 0, "padding_idx": None}
 
 
 class Text:
     """Plain text, such as `Xᵀ @ dL/dz`. `label` gives the Terms that have a name."""
 
     column = 0  # in COMPARISONS
+    tidy = staticmethod(as_on_paper)
     minus, times, entrywise, matrix_product = "−", " · ", " ⊙ ", " @ "
     brackets, indicator = "({})", "[{}]"
     # By op: the template, how tightly it binds, and how tightly its arguments must.
@@ -148,8 +150,9 @@ class Text:
 
     def op_divide(self, term: Term) -> Piece:
         a, b = term.args
-        top = self.write(a, PRODUCT if a.kind == "multiply" else POWER)
-        return f"{top} / {self.write(b, POWER)}", PRODUCT
+        binding = SIGNED if a.kind == "negative" else PRODUCT
+        top = self.write(a, binding if a.kind in ("multiply", "negative") else POWER)
+        return f"{top} / {self.write(b, POWER)}", binding
 
     def op_matmul(self, term: Term) -> Piece:
         a, b = term.args

@@ -25,6 +25,7 @@ from tinygrad_mlp.viz.notation import (
     spoken_params,
     swaps_last_axes,
 )
+from tinygrad_mlp.viz.simplify import simplified
 from tinygrad_mlp.viz.terms import Term
 
 # Ops that are the NumPy function of their name, with the same parameters, but do not call it.
@@ -52,6 +53,7 @@ class Numpy(Text):
     """Python that needs only `import numpy as np` and the `helpers` that it collects."""
 
     column = 2
+    tidy = staticmethod(simplified)
     minus = "-"
     indicator = "({})"
     templates: ClassVar[dict[str, tuple[str, int, int]]] = {

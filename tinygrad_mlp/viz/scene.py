@@ -20,6 +20,7 @@ from tinygrad_mlp.viz.nonfinite import locate
 from tinygrad_mlp.viz.scopes import Scopes
 
 VANISHING = 1e-6  # of the length of the output's own gradient
+MOST_OPERANDS = 8  # of a node whose edges are labelled one by one
 _LONGEST_FORMULA = 44
 _ORDER_FREE = {"add", "multiply", "maximum", "minimum", "logaddexp", "masked", "gradient_at"}
 _ORDER_FREE |= {"linear", "gather", "scatter_add"}  # whose operands cannot be taken for each other
@@ -176,7 +177,7 @@ class Scene:
         source, target = self.group_of[node.parents[position]], self.group_of[node]
         if source is target or (node.op is gradient_at and position == 1):  # only a label
             return None
-        separate = source.is_single and target.is_single and len(node.parents) <= 8
+        separate = source.is_single and target.is_single and len(node.parents) <= MOST_OPERANDS
         return source, target, position if separate else None
 
     def _add_arrows(self, group: Group) -> None:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+from tinygrad_mlp import nn
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.nn import Module, Sequential
 
@@ -70,10 +71,16 @@ class Scopes:
         after: dict[Tensor, Scope] = {}
         for node in reversed(nodes):
             if node not in self._of and node in after and node in before:
-                self._of[node] = _common([before[node], after[node]])
+                self._of[node] = self._outside_layers(_common([before[node], after[node]]))
             if scope := self._of.get(node) or after.get(node):
                 for parent in node.parents:
                     after[parent] = _common([scope, after.get(parent, scope)])
+
+    def _outside_layers(self, scope: Scope) -> Scope:
+        """What comes between two calls of one built-in layer is not part of that layer."""
+        module = self.modules[scope[-1]]
+        built_in = type(module).__module__.startswith(nn.__name__)
+        return scope[:-1] if built_in and not isinstance(module, Sequential) else scope
 
 
 def _common(scopes: Iterable[Scope]) -> Scope:

@@ -11,7 +11,7 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.viz import flow, numbers
 from tinygrad_mlp.viz.folding import Group
 from tinygrad_mlp.viz.notation import ATOM, COMPARISON, Piece, Text
-from tinygrad_mlp.viz.scene import Scene
+from tinygrad_mlp.viz.scene import MOST_OPERANDS, Scene
 from tinygrad_mlp.viz.terms import Term
 
 _LONGEST_RULE = 400
@@ -46,6 +46,8 @@ def steps_of(scene: Scene) -> list[Step]:
         backward = _Backward(scene)
         steps += [backward.first(), *map(backward.through, reversed(results))]
         last = {box: step for step in steps for box in step.grads}
+        for unreached in (box for box in scene.boxes.values() if box.grad and box.id not in last):
+            steps[-1].grads[unreached.id], last[unreached.id] = unreached.grad, steps[-1]
         for box, step in last.items():
             step.finished.append(box)
     return steps
@@ -81,16 +83,17 @@ class _Backward:
         for node in reversed(group.nodes):
             for position, parent in flow.edges_into(node, scene.gradients):
                 key = scene.arrow_key(node, position)
-                if key is not None:
-                    arrows[scene.arrows[key].id] = None
+                if key is None:
+                    continue
+                arrows[scene.arrows[key].id] = None
                 source = scene.group_of[parent]
                 if parent is not source.face or not scene.boxes[source].grad:
                     continue
                 part = flow.contribution(node, position, scene.gradients)
-                if key is not None and group.is_single and len(node.parents) <= 8:
+                if group.is_single and len(node.parents) <= MOST_OPERANDS:
                     rule = _worked(scene, scene.formulas.backward_term(node, position))
                     self._add(step, parent, part, rule)
-                elif key is not None or parent not in self.sums:
+                else:
                     unseen[parent] = unseen.get(parent, 0) + part
         for parent, part in unseen.items():
             self._add(step, parent, part, [])

@@ -56,12 +56,12 @@ class Recorder:
     """A tracer that computes real values and remembers the Term behind each.
 
     Unlike the graph, it also sees the ops that have no derivative, such as `z > 0`. An op that
-    `expands` is replaced by the ops of its forward.
+    `expands` is replaced by the ops of its forward, and each new Term passes through `tidy`.
     """
 
-    def __init__(self, expands: Callable[[Op], bool]) -> None:
+    def __init__(self, expands: Callable[[Op], bool], tidy: Callable[[Term], Term]) -> None:
         self.known: dict[Tensor, Term] = {}
-        self._expands = expands
+        self._expands, self._tidy = expands, tidy
         self._expanding: list[Op] = []
         self._by_value: dict[int, tuple[Any, Term]] = {}  # holding the value keeps its id unique
 
@@ -130,7 +130,7 @@ class Recorder:
     def _computed(self, op: Op, args: list[Term], params: dict[str, Any]) -> Term:
         with switched(tracer=None):
             value = op.forward(*(arg.value for arg in args), **params)
-        return simplified(Term(value, op, tuple(args), params))
+        return self._tidy(Term(value, op, tuple(args), params))
 
     # What the engine asks of a tracer
 
@@ -153,39 +153,3 @@ class Recorder:
         raise TraceError("a formula cannot read or change a Tensor's values")
 
     read = read_number = get_grad = set_grad = _refuse
-
-
-def simplified(term: Term) -> Term:
-    """`term` without the steps that nobody would write, such as a product with 1."""
-    if isinstance(term.op, Elementwise) and len(term.args) == 2 and term.kind != "gradient_at":
-        a, b = term.args  # the op broadcasts anyway
-        if a.kind == "broadcast_to" and b.shape == term.shape:
-            term.args = a.args[0], b
-        elif b.kind == "broadcast_to" and a.shape == term.shape:
-            term.args = a, b.args[0]
-    same = _equal_part(term)
-    if same is None or same.shape != term.shape:
-        return term
-    return same if np.result_type(same.value) == np.result_type(term.value) else term
-
-
-def _equal_part(term: Term) -> Term | None:
-    """A shorter Term that equals `term`, provided that it has the same shape and dtype."""
-    match term.kind, term.args:
-        case "copy" | "gradient_at" | "cast" | "reshape" | "broadcast_to", (x, *_):
-            return x
-        case "multiply" | "masked" | "divide", (x, one) if one.number == 1:
-            return x
-        case "masked", (x, keep) if keep.is_zero:
-            return Term(np.zeros_like(term.value))
-        case "add", (x, zero) if zero.is_zero:
-            return x
-        case "add", (zero, x) if zero.is_zero:
-            return x
-        case "not_equal", (x, zero) if zero.is_zero:
-            return x
-        case "multiply", (one, x) if one.number == 1:
-            return x
-        case "negative" | "transpose", (x,) if x.kind == term.kind and x.params == term.params:
-            return x.args[0] if len(x.shape) <= 2 else None
-    return None
