@@ -82,6 +82,22 @@ def test_text_has_the_users_names_and_the_shapes(network):
     assert network["W1"].grad is None
 
 
+@pytest.mark.parametrize(
+    ("function", "rule"),
+    [
+        (lambda x: np.maximum(x, 0), "dL/dy ⊙ ([x ≥ 0] − 0.5 · [x = 0])"),
+        (tm.relu, "dL/dy ⊙ [y > 0]"),
+        (tm.log, "(dL/dy) / x"),
+        (lambda x: 2**x, "dL/dy ⊙ y · log(2)"),
+        (lambda x: 1 / x, "dL/dy ⊙ (−y / x)"),
+        (lambda x: 3 - x, "−dL/dy"),
+    ],
+)
+def test_rules_read_as_on_paper(function, rule):
+    x = Tensor([1.0, 2.0], requires_grad=True, name="x")
+    assert Derivation(function(x).named("y")).formula(x) == f"dL/dx = {rule}"
+
+
 def test_latex(network):
     latex = tm.explain(network["loss"], network, format="latex")
     assert r"\frac{\partial L}{\partial W_{1}} &= {X}^{\top} \, \frac{\partial L}" in latex
