@@ -1,0 +1,106 @@
+"""Calling the user's functions: on copies, with the same random draws each time."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor, inplace, random
+from tinygrad_mlp.autograd.dispatch import wrap
+from tinygrad_mlp.autograd.errors import GraphError
+
+
+class Data(np.ndarray[Any, Any]):
+    """An array whose `.dot` accepts a Tensor, as `np.dot` does."""
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return np.dot(self, other) if out is None else np.dot(self, other, out)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(Data)
+
+
+def own_copy(value: Any) -> Any:
+    """A copy of something given, with its floats in float64. Other objects stay as they are."""
+    if isinstance(value, Tensor):
+        value = value.numpy()
+    elif hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    if type(value) in (np.ndarray, Data) or isinstance(value, np.floating):
+        return np.array(value, np.float64 if value.dtype.kind == "f" else value.dtype)
+    mutable = (list, np.ndarray, np.random.Generator, np.random.RandomState)
+    return copy.deepcopy(value) if isinstance(value, mutable) else value
+
+
+def call(
+    role: str, function: Callable[..., Any], keywords: Mapping[str, Any], spare: Mapping[str, Any]
+) -> Any:
+    """`function` with the `keywords` that it takes, and those of `spare` that it asks for."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    offered = {**spare, **keywords}
+    missing = [p.name for p in named if p.name not in offered and p.default is p.empty]
+    if missing:
+        raise TypeError(
+            f"{role} takes {', '.join(map(repr, missing))}, but `at` and `given` have only "
+            f"{', '.join(keywords) or 'nothing'}. Pass each argument under its own name."
+        )
+    passed = {p.name: offered[p.name] for p in named if p.name in offered}
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        passed = {**keywords, **passed}
+    positional = [passed.pop(p.name) for p in named if p.kind is p.POSITIONAL_ONLY]
+    try:
+        return function(*positional, **passed)
+    except Exception as error:
+        raise _restated(role, error) from error
+
+
+def _restated(role: str, error: Exception) -> Exception:
+    """`error` with the function and the line that raised it, and of the same type if possible."""
+    library = str(Path(__file__).parents[1])
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(library) and "numpy" not in f.filename]
+    line = f" at line {own[-1].lineno}, `{own[-1].line}`" if own and own[-1].line else ""
+    cause = error.__cause__ if isinstance(error.__cause__, GraphError) else error
+    message = f"{role} raised {type(error).__name__}{line}: {cause}"
+    if "element with a sequence" in message:
+        message += " To fill a buffer in the forward pass, make it with tm.zeros."
+    plain = type(error).__module__.startswith(("builtins", "tinygrad_mlp"))
+    return type(error)(message) if plain and len(error.args) <= 1 else RuntimeError(message)
+
+
+class Draws:
+    """The state of tm's generator and of NumPy's global one, from when this was made."""
+
+    def __init__(self) -> None:
+        self.own, self.numpy = random.state.numpy(), np.random.get_state()
+
+    def rewind(self) -> None:
+        inplace.assign(random.state, self.own)
+        np.random.set_state(self.numpy)
+
+
+@contextmanager
+def standing_in(stand_ins: Mapping[Tensor, Tensor]) -> Iterator[None]:
+    """Let a model's Tensors hold other values for a while, however the loss reaches them."""
+    saved = []
+    for tensor, stand_in in stand_ins.items():
+        former = wrap(None)
+        former._become(tensor)
+        saved.append((tensor, former, tensor._grad))
+        stand_in._shared_storage()
+        tensor._become(stand_in)
+        tensor._grad = None
+    try:
+        yield
+    finally:
+        for tensor, former, grad in saved:
+            tensor._become(former)
+            tensor._grad = grad

@@ -1,0 +1,135 @@
+"""What it means when the gradient along one edge is off by a constant factor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.masks import broadcast_axes
+from tinygrad_mlp.autograd.op import Elementwise
+from tinygrad_mlp.verification.faults import Fault, constant_slope, times
+from tinygrad_mlp.verification.trace import Edge, Trace, op_name, source
+
+Meaning = tuple[float, str, str, int]  # a factor, its kind of mistake, its text and its rank
+
+_SIGN = "the sign is flipped (a textbook's δ is often the negative gradient: if so, pass −δ)"
+
+
+def scaled(edges: Sequence[Edge], meaning: Meaning) -> Fault:
+    factor, kind, text, rank = meaning
+    last = max(edges, key=lambda edge: edge[0]._born)
+    fault = Fault(kind, text, last[0], source(last), dict.fromkeys(edges, times(factor)), rank=rank)
+    return fault if len(set(map(source, edges))) == 1 else replace(fault, repeats=len(edges))
+
+
+def unexplained(factor: float, whole: bool = True) -> Meaning:
+    what = "the gradient" if whole else "the term that comes through {y}"
+    return factor, "constant_factor", f"{what} is {factor:.5g} times what it should be", 1
+
+
+def simple_ratio(factor: float) -> float | None:
+    """The small fraction or power of ten that `factor` is near, if any."""
+    if not math.isfinite(factor) or factor == 0:
+        return None
+    small, large = sorted([1, abs(factor)])
+    for ratio in (
+        float(Fraction(large / small).limit_denominator(4)),
+        10.0 ** round(math.log10(large / small)),
+    ):
+        if abs(ratio * small / large - 1) < 1e-4 and (ratio <= 10 or math.log10(ratio) % 1 == 0):
+            return math.copysign(ratio if abs(factor) > 1 else 1 / ratio, factor)
+    return None
+
+
+def meanings(trace: Trace, edge: Edge, whole: bool) -> Iterator[Meaning]:
+    """The factors that a listed kind of mistake would put on `edge`.
+
+    `whole`: all of the gradient in question comes this way.
+    """
+    node, slope = edge[0], constant_slope(edge)
+    joins = len(trace.uses[source(edge)]) > 1
+    if whole:
+        yield -1, "sign", _SIGN, 0 if (slope or 0) < 0 else 1
+    else:
+        yield -1, "sign", "the term that comes through {y} has the wrong sign", int(not joins)
+        yield 0, "missing_term", "the term that comes through {y} is missing", int(not joins)
+    averaged = _averaged(trace, edge)
+    for n in averaged:
+        yield n, "missing_mean", f"the mean's factor 1/{n} is missing", 0
+        yield 1 / n, "mean_for_sum", f"the mean's factor 1/{n} is applied twice", 0
+    for n in _summed(edge) - averaged:
+        text = f"an extra 1/{n} averages the {n} contributions, which should be added up"
+        yield 1 / n, "mean_for_sum", text, 1
+    if slope and abs(slope) != 1 and not averaged and _is_inner(trace, node):
+        yield 1 / slope, "missing_chain_factor", f"the inner factor {slope:.5g} is missing", 0
+
+
+def _counts(sizes: Sequence[int]) -> set[int]:
+    """What one might divide by to average over axes of these sizes."""
+    return {n for n in (*sizes, math.prod(sizes), math.prod(sizes[:-1])) if n > 1}
+
+
+def _reduced(node: Tensor) -> list[int]:
+    shape = node.parents[0].shape
+    return [shape[axis] for axis in node.params.get("axis", range(len(shape)))]
+
+
+def _averaged(trace: Trace, edge: Edge) -> set[int]:
+    """The N of a mean on `edge`, be it np.mean, a loss's reduction, or a sum divided by N."""
+    node = edge[0]
+    if op_name(node) in ("mean", "var") or node.params.get("reduction") == "mean":
+        return _counts(_reduced(node))
+    slope = constant_slope(edge)
+    if not slope or abs(slope) == 1:
+        return set()
+    shapes = _summed_shapes_near(trace, node)
+    counts = {n for shape in shapes for n in _counts(shape) if n > 2 or shape[0] == 2}
+    return {n for n in counts if any(math.isclose(abs(slope) * n, c) for c in (1, 0.5))}
+
+
+def _summed_shapes_near(trace: Trace, node: Tensor) -> list[Sequence[int]]:
+    """The shapes that are added up, into `node` or with it, by nothing but linear steps."""
+    if op_name(node) and node.size > 1:
+        return [node.shape] if not _is_inner(trace, node) else []
+    shapes: list[Sequence[int]] = []
+    nodes, seen = [node], {node}
+    for each in nodes:
+        if op_name(each) == "sum":
+            shapes.append(_reduced(each))
+        elif op_name(each) == "matmul":
+            shapes.append(each.parents[0].shape[-1:])
+        else:
+            linear = [edge for edge in trace.edges(each) if constant_slope(edge) is not None]
+            fresh = set(map(source, linear)) - seen
+            seen |= fresh
+            nodes += fresh
+    terms = sum(op_name(each) == "add" for each in nodes) + 1  # a total built up in a loop
+    # A penalty is scaled by the batch size too, as in λ/2m.
+    batches = [x.parents[0].shape[:1] for x in trace.nodes if op_name(x) in ("mean", "sum")]
+    return [shape for shape in [*shapes, *batches] if shape] + [[terms]] * (terms > 2)
+
+
+def _summed(edge: Edge) -> set[int]:
+    """How many contributions the backward step along `edge` adds up, or the forward step did."""
+    node, position = edge
+    name, target = op_name(node), source(edge)
+    if name == "sum" or node.params.get("reduction") == "sum":
+        return _counts(_reduced(node))
+    if name == "linear":
+        return _counts(node.shape[:-1]) if position else set()
+    if name == "matmul" and node.ndim:
+        if node.parents[1 - position].ndim == 1:
+            return set()
+        return _counts(node.shape[-1:] if position == 0 else node.shape[: max(node.ndim - 1, 1)])
+    if isinstance(node.op, Elementwise) or name == "broadcast_to":
+        return _counts([node.shape[axis] for axis in broadcast_axes(node.shape, target.shape)])
+    return set()
+
+
+def _is_inner(trace: Trace, node: Tensor) -> bool:
+    """Whether something other than sums and scalings lies between `node` and the loss."""
+    edges = [edge for each in trace.after([node]) for edge in trace.uses[each]]
+    return any(constant_slope(e) is None and op_name(e[0]) not in ("sum", "mean") for e in edges)
