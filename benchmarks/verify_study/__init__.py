@@ -1,0 +1,1 @@
+"""A seeded study of `tm.verify`: mistakes planted in hand-written backward passes."""
