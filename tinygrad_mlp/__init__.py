@@ -79,6 +79,7 @@ from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
 from tinygrad_mlp.compiler.jit import RetraceWarning, jit
 from tinygrad_mlp.compiler.threads import get_num_threads, set_num_threads
+from tinygrad_mlp.verification import Report, verify, verify_derivative, verify_shapes
 from tinygrad_mlp.viz.diagnosis import diagnose
 from tinygrad_mlp.viz.explanation import explain
 from tinygrad_mlp.viz.nonfinite import find_nonfinite
@@ -87,6 +88,7 @@ from tinygrad_mlp.viz.plots import plot_decision_boundary
 
 __all__ = [
     "GraphError",
+    "Report",
     "RetraceWarning",
     "Tensor",
     "TraceError",
@@ -173,6 +175,9 @@ __all__ = [
     "transpose",
     "value_and_grad",
     "var",
+    "verify",
+    "verify_derivative",
+    "verify_shapes",
     "vstack",
     "where",
     "zeros",
