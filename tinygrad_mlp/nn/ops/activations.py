@@ -1,13 +1,14 @@
 """Activations. Each rule is the local derivative; at a kink it is the slope on the left."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from tinygrad_mlp.autograd.op import Elementwise, Op, Value
+from tinygrad_mlp.autograd.op import Elementwise, Op, Value, masked
 from tinygrad_mlp.autograd.ops.elementwise import cast, sigmoid
-from tinygrad_mlp.autograd.ops.reductions import largest
 
 # Rectifiers. Adding the two halves is exact, and several times faster than np.where.
 
@@ -101,21 +102,22 @@ gelu_tanh = Elementwise(
     "gelu_tanh", lambda x: x * _tanh_gate(x)[0], lambda out, x: _gated_slope(x, *_tanh_gate(x))
 )
 
-# Maxout
+# Maxout. NumPy is slow to reduce a short last axis, so the pieces are taken as slices.
 
 
-def _in_pieces(x: Value, pieces: int) -> Value:
-    return x.reshape((*x.shape[:-1], x.shape[-1] // pieces, pieces))
+def _pieces(x: Value, pieces: int) -> list[Value]:
+    return [x[..., k::pieces] for k in range(pieces)]
 
 
 def _maxout_rule(g: Value, out: Value, x: Value, pieces: int) -> Value:
-    params = {"axis": (x.ndim,), "keepdims": False}
-    return largest.pullback(0, g, out, [_in_pieces(x, pieces)], params).reshape(x.shape)
+    wins = [~(piece < out) for piece in _pieces(x, pieces)]
+    share = g / functools.reduce(operator.add, [cast(win, dtype=g.dtype) for win in wins])
+    return np.stack([masked(share, win) for win in wins], axis=-1).reshape(x.shape)
 
 
 maxout = Op(
     "maxout",
-    lambda x, pieces: largest(_in_pieces(x, pieces), axis=(x.ndim,), keepdims=False),
+    lambda x, pieces: functools.reduce(np.maximum, _pieces(x, pieces), -np.inf),
     _maxout_rule,
     selects=True,
 )
