@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Never, TypeAlias
 
 import numpy as np
+from numpy import float64
 
-from tinygrad_mlp.autograd import masks as masking
-from tinygrad_mlp.autograd.dispatch import as_tensor, wrap
+from tinygrad_mlp.autograd.dispatch import TWO_SCALARS, as_tensor, wrap
 from tinygrad_mlp.autograd.errors import GraphError
 from tinygrad_mlp.autograd.graph import describe, walk
+from tinygrad_mlp.autograd.habits import refuse_keywords
+from tinygrad_mlp.autograd.masks import Masks, broadcast_axes
 from tinygrad_mlp.autograd.mode import mode, switched
-from tinygrad_mlp.autograd.op import Value
+from tinygrad_mlp.autograd.op import Op, Value
 from tinygrad_mlp.autograd.ops.elementwise import cast
 from tinygrad_mlp.autograd.ops.reductions import total
+from tinygrad_mlp.autograd.picks import FEW, PICKS, scatter_together
 
 if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
@@ -22,17 +26,21 @@ if TYPE_CHECKING:
 # pullback(node, position, g, out, inputs) stands in for the rule of `node.op`.
 Pullback: TypeAlias = Callable[["Tensor", int, Value, Value, Sequence[Value]], Value]
 
+_accumulating = threading.RLock()  # threads that share a leaf must not lose each other's gradient
 
-def backward(root: Tensor, gradient: Any = None) -> None:
+
+def backward(root: Tensor, gradient: Any = None, **refused: Never) -> None:
     """Add d(root)/d(leaf) to the `.grad` of each leaf, and of each named or retained node.
 
     A `root` of several entries needs `gradient`, the weight of each entry.
     """
+    if refused:
+        refuse_keywords("backward", refused)
     nodes = walk(root)
     seed = seed_for(root, gradient)
     keepers = [node for node in nodes if node.op is None or node._keeps_grad or node.name]
     grads = as_tensors(backpropagate(nodes, seed, keepers))
-    with switched(recording=False):
+    with _accumulating, switched(recording=False):
         for node, grad in grads.items():
             before = node.grad
             node._set_grad(grad if before is None else before + grad)
@@ -51,7 +59,7 @@ def seed_for(root: Tensor, gradient: Any) -> Tensor:
                 f"a gradient is taken of a scalar, but this output has shape {root.shape}. "
                 "Reduce it with .sum() or .mean(), or pass a gradient of that shape."
             )
-        return wrap(np.ones(root.shape, root.dtype))
+        return wrap(np.array(1, root.dtype, ndmin=root.ndim))
     seed = as_tensor(gradient)
     if seed.shape != root.shape:
         raise ValueError(
@@ -76,90 +84,120 @@ def backpropagate(
     arrays, which may share memory; with `create_graph`, or while tracing, they are Tensors.
     """
     on_tensors = create_graph or mode.tracer is not None
+    start = seed if on_tensors else seed._value[()]
+
+    def run(masks: Masks | None) -> dict[Tensor, Value]:
+        return _Pass(nodes, on_tensors, pullback, masks).run(start, set(wanted))
+
     with np.errstate(all="ignore"), switched(recording=create_graph):
         if on_tensors:
-            return _chain_rule(nodes, seed, set(wanted), pullback, True, masks)[0]
+            return run(Masks() if masks else None)
         # Masks change only what would be NaN without them, so most passes can skip their cost.
-        grads, skipped = _chain_rule(nodes, seed._value[()], set(wanted), pullback, False, False)
-        if masks and skipped and any(map(_has_nan, grads.values())):
-            return _chain_rule(nodes, seed._value[()], set(wanted), pullback, False, True)[0]
-        return grads
+        grads = run(None)
+        return run(Masks()) if masks and any(map(_has_nan, grads.values())) else grads
 
 
-def _chain_rule(
-    nodes: Sequence[Tensor],
-    seed: Value,
-    wanted: set[Tensor],
-    pullback: Pullback | None,
-    on_tensors: bool,
-    use_masks: bool,
-) -> tuple[dict[Tensor, Value], bool]:
-    """The gradients, and whether any mask was skipped."""
-    root, tracer = nodes[-1], mode.tracer
-    needed = set(nodes)
-    grads = {root: seed}
-    masks: dict[Tensor, Value] = {}
-    results = {}
-    skipped = False
-    for node in reversed(nodes):
-        g = grads.pop(node, None)
-        if g is None:
-            continue
-        if node in wanted:
-            results[node] = g
-        op = node.op
-        if op is None:
-            if tracer is None:
-                node._shared_storage().watch(root)
-            continue
-        mask = masks.pop(node, None)
-        out: Value = node if on_tensors else node._value
-        inputs = node.parents if on_tensors else [parent._value for parent in node.parents]
-        for position, parent in enumerate(node.parents):
-            if parent not in needed or not op.differentiates(position):
+class _Pass:
+    """One sweep from the output to the inputs. The gradients live here, and nowhere else."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Tensor],
+        on_tensors: bool,
+        pullback: Pullback | None,
+        masks: Masks | None,
+    ) -> None:
+        self.nodes, self.on_tensors, self.pullback, self.masks = nodes, on_tensors, pullback, masks
+        self.needed = set(nodes)
+        self.grads: dict[Tensor, Value] = {}
+        self.picks: dict[Tensor, list[Tensor]] = {}  # for each array, the nodes that index it
+        self.tracer = mode.tracer
+
+    def run(self, seed: Value, wanted: set[Tensor]) -> dict[Tensor, Value]:
+        root, grads, results = self.nodes[-1], self.grads, {}
+        plain = not (self.on_tensors or self.pullback or self.masks)
+        grads[root] = seed
+        for node in reversed(self.nodes):  # so every use of a node comes before the node itself
+            if self.picks and node in self.picks:
+                self.collect_picks(node)
+            g = grads.pop(node, None)
+            if g is None:
                 continue
-            if tracer is not None:
-                tracer.require_local(node, "differentiate through")
-            elif parent.op is None and out.ndim:
-                parent._shared_storage().watch(node)
-            if pullback is None:
+            if node in wanted:
+                results[node] = g
+            if node.params is TWO_SCALARS and plain:
+                self.send_to_scalars(node, g)
+            elif node.op is None:
+                if self.tracer is None and node is not root:
+                    node._shared_storage().watch(root)
+            elif not (node.op in PICKS and self.put_off(node, g)):
+                self.send_to_parents(node, node.op, g)
+        return results
+
+    def send_to_parents(self, node: Tensor, op: Op, g: Value) -> None:
+        """The chain rule: add to each parent's gradient what `node`'s gradient `g` contributes."""
+        out: Value = node if self.on_tensors else node._value
+        inputs = node.parents if self.on_tensors else [parent._value for parent in node.parents]
+        for position, parent in enumerate(node.parents):
+            if parent not in self.needed or not op.differentiates(position):
+                continue
+            if self.tracer is not None:
+                self.tracer.require_local(node, "differentiate through")
+            elif parent._storage is not None:
+                parent._storage.watch(node)
+            if self.pullback is None:
                 part = op.pullback(position, g, out, inputs, node.params)
             else:
-                part = pullback(node, position, g, out, inputs)
+                part = self.pullback(node, position, g, out, inputs)
+            if self.masks is not None:
+                part = self.masks.narrow(node, position, part, out, inputs)
             value = parent._value
-            reached = None
-            if mask is not None or (op.selects and isinstance(parent.op, masking.CARRIERS)):
-                if use_masks:
-                    part, reached = masking.narrow(
-                        op, position, part, mask, out, inputs, node.params
-                    )
-                else:
-                    skipped = True
-            if use_masks:
-                _merge_mask(masks, parent, reached, part, parent not in grads)
             if part.shape != value.shape or part.dtype != value.dtype:
                 part = unbroadcast(part, value)
-            before = grads.get(parent)
-            grads[parent] = part if before is None else before + part
-    return results, skipped
+            before = self.grads.get(parent)
+            self.grads[parent] = part if before is None else before + part
 
+    # Two shortcuts for speed. Each gives what `send_to_parents` would.
 
-def _merge_mask(
-    masks: dict[Tensor, Value], node: Tensor, reached: Value | None, part: Value, first: bool
-) -> None:
-    """An entry is used if any path uses it."""
-    before = masks.pop(node, None)
-    if reached is None or not isinstance(node.op, masking.CARRIERS):
-        return
-    if first or before is not None:
-        reached = masking.fitted(reached, part.shape, node.shape)
-        masks[node] = reached if first else before | reached
+    def send_to_scalars(self, node: Any, g: Value) -> None:
+        a, b = node.parents
+        slope_a, slope_b = node.op.rules
+        grads, x, y = self.grads, a._value, b._value
+        if type(x) is not float64:
+            x = x[()]
+        if type(y) is not float64:
+            y = y[()]
+        if a in self.needed:
+            part = g * slope_a(node._value, x, y)
+            grads[a] = grads[a] + part if a in grads else part
+        if b in self.needed:
+            part = g * slope_b(node._value, x, y)
+            grads[b] = grads[b] + part if b in grads else part
+
+    def put_off(self, pick: Tensor, g: Value) -> bool:
+        """Whether this is one of many picks from an array, to be sent along with the others."""
+        if self.pullback is not None or pick.parents[0] not in self.needed:
+            return False
+        picks = self.picks.setdefault(pick.parents[0], [])
+        picks.append(pick)
+        if len(picks) > FEW:
+            if self.tracer is not None:
+                self.tracer.require_local(pick, "differentiate through")
+            self.grads[pick] = g
+        return len(picks) > FEW
+
+    def collect_picks(self, node: Tensor) -> None:
+        if picks := self.picks.pop(node)[FEW:]:
+            parts = [self.grads.pop(pick) for pick in picks]
+            self.grads[node] = self.grads[node] + scatter_together(picks, parts, self.on_tensors)
+            if self.masks is not None:
+                self.masks.note_picks(picks, self.on_tensors)
 
 
 def unbroadcast(gradient: Value, value: Value) -> Value:
     """`gradient` in the shape and dtype of `value`. An entry used many times gets the sum."""
     if gradient.shape != value.shape:
-        axis = masking.broadcast_axes(gradient.shape, value.shape)
+        axis = broadcast_axes(gradient.shape, value.shape)
         gradient = total(gradient, axis=axis, keepdims=gradient.ndim == value.ndim)
         if gradient.shape != value.shape:
             gradient = gradient.reshape(value.shape)

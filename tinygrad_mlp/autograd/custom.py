@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_mlp.autograd.arrays import as_array
-from tinygrad_mlp.autograd.dispatch import apply, as_tensor, holds_tensor
+from tinygrad_mlp.autograd.dispatch import NUMBERS, apply, as_tensor, holds_tensor
 from tinygrad_mlp.autograd.errors import GraphError, TraceError
-from tinygrad_mlp.autograd.mode import mode
+from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.autograd.op import Op, Rule, Value
 from tinygrad_mlp.autograd.tensor import Tensor
 
@@ -28,14 +28,29 @@ class CustomOp(Op):
                 f"{self.name} has {len(self.rules)} derivative rules but got {len(inputs)} inputs. "
                 "Give custom_op one rule for each input, or None for one that has no gradient."
             )
-        tensors = [as_tensor(x) for x in inputs]
+        tensors = self._as_tensors(inputs)
         for position, x in enumerate(tensors):
             if x.requires_grad and mode.recording and self.rules[position] is None:
                 raise GraphError(
                     f"input {position} of {self.name} needs a gradient, but its rule is None. "
                     "Give it a rule, or pass it with .detach()."
                 )
+        # An array is copied, because its owner may change it before backward.
+        params = {key: x.copy() if isinstance(x, np.ndarray) else x for key, x in params.items()}
         return apply(self, *tensors, **params)
+
+    def _as_tensors(self, inputs: Sequence[Any]) -> list[Tensor]:
+        """A Python number takes the others' float dtype. An int without a rule stays an int."""
+        tensors = [as_tensor(x) for x in inputs]
+        floats = [
+            tensor.dtype
+            for x, tensor in zip(inputs, tensors, strict=True)
+            if type(x) not in NUMBERS and tensor.dtype.kind == "f"
+        ]
+        for position, x in enumerate(inputs):
+            if floats and (type(x) is float or (type(x) is int and self.rules[position])):
+                tensors[position] = Tensor(x, dtype=np.result_type(*floats))
+        return tensors
 
     def _forward(self, *inputs: Value, **params: Any) -> Value:
         return self._call("the forward", self.function, inputs, params)
@@ -74,7 +89,8 @@ class CustomOp(Op):
         self, role: str, function: Rule, inputs: Sequence[Value], params: Any
     ) -> Value:
         try:
-            return function(*map(as_tensor, inputs), **params)
+            with switched(inside_rule=True):
+                return function(*map(as_tensor, inputs), **params)
         except (TypeError, AttributeError, GraphError, TraceError) as error:
             kind, purpose = (
                 (TraceError, "compiled") if mode.tracer else (GraphError, "differentiated")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, Never, overload
 
 from tinygrad_mlp.autograd.backward import as_tensors, backpropagate, seed_for
 from tinygrad_mlp.autograd.dispatch import apply, as_tensor, holds_tensor
@@ -12,6 +12,7 @@ from tinygrad_mlp.autograd.errors import GraphError
 from tinygrad_mlp.autograd.functions.creation import zeros, zeros_like
 from tinygrad_mlp.autograd.functions.shapes import stack
 from tinygrad_mlp.autograd.graph import describe, walk
+from tinygrad_mlp.autograd.habits import refuse_keywords
 from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.autograd.ops.elementwise import as_float, gradient_at
 from tinygrad_mlp.autograd.tensor import Tensor
@@ -41,6 +42,7 @@ def grad(
     grad_output: Any = None,
     create_graph: bool = False,
     allow_unused: bool = False,
+    **refused: Never,
 ) -> Tensor | tuple[Tensor, ...]:
     """The gradient of `output` at one input, or a tuple for several. No `.grad` changes.
 
@@ -51,6 +53,8 @@ def grad(
     >>> grad(grad(x**3, x, create_graph=True), x).item()
     18.0
     """
+    if refused:
+        refuse_keywords("tm.grad", refused)
     if not isinstance(output, Tensor):
         raise TypeError(
             f"tm.grad takes an output Tensor, not {type(output).__name__}. "

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import dtype, float64, generic, ndarray
 
 from tinygrad_mlp.autograd import tensor as tensors  # still loading: Tensor's methods come here
 from tinygrad_mlp.autograd.arrays import as_array
@@ -21,19 +22,30 @@ GRADIENT = 1
 SEVERED = 2  # it would need a gradient, but its graph stayed inside a compiled function
 
 NO_PARAMS: dict[str, Any] = {}
-NUMBERS = (float, int, bool)  # these exact types never widen a dtype
+TWO_SCALARS: dict[str, Any] = {}  # no params either, on a node that `arithmetic` made
+NUMBERS = frozenset([float, int, bool])  # these exact types never widen a dtype
+
+_DOUBLE = dtype(float64)
+_allocate = object.__new__
 
 
-def wrap(value: Any) -> Tensor:
-    """A constant Tensor around `value`, with no copy and no check."""
-    tensor = object.__new__(tensors.Tensor)
+def wrap(
+    value: Any,
+    needs: int = 0,
+    op: Op | None = None,
+    parents: tuple[Any, ...] = (),
+    params: dict[str, Any] = NO_PARAMS,
+) -> Tensor:
+    """A Tensor around `value`, with no copy and no check. Given nothing else, it is a constant."""
+    tensor = _allocate(tensors.Tensor)
     tensor._value = value
-    tensor._needs = 0
+    tensor._needs = needs
     tensor._born = tick()
     tensor._keeps_grad = False
-    tensor.op = tensor.name = tensor._grad = tensor._storage = None
-    tensor.parents = ()
-    tensor.params = NO_PARAMS
+    tensor.name = tensor._grad = tensor._storage = None
+    tensor.op = op
+    tensor.parents = parents
+    tensor.params = params
     return tensor
 
 
@@ -47,13 +59,13 @@ def as_operand(data: Any) -> Any:
     """A Tensor or an array, with no copy. A list that holds Tensors is stacked, graph and all."""
     if isinstance(data, Operand):
         return data
-    if isinstance(data, list | tuple) and holds_tensor(data):
+    if isinstance(data, (list, tuple)) and holds_tensor(data):
         return apply(shapes.stack, *data, axis=0)
     return as_array(data)
 
 
 def holds_tensor(data: Any) -> bool:
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         return any(issubclass(kind, Operand) for kind in set(map(type, data))) or (
             bool(data) and isinstance(data[0], list | tuple) and any(map(holds_tensor, data))
         )
@@ -65,22 +77,55 @@ def apply(op: Op, /, *inputs: Any, **params: Any) -> Tensor:
     values = []
     needs = 0
     for x in inputs:
-        if not isinstance(x, tensors.Tensor):
+        if not isinstance(x, Operand):
             return _apply_to_mixed(op, inputs, params)
         values.append(x._value)
         needs |= x._needs
     return _run(op, inputs, values, params, needs)
 
 
+def arithmetic(op: Op) -> Callable[[Any, Any], Tensor]:
+    """`apply(op, a, b)` for one of + - * /, with a short path for two float64 scalars."""
+
+    def run(a: Any, b: Any) -> Tensor:
+        if not isinstance(a, Operand):
+            return run(wrap(float64(a)), b) if _is_scalar_with(b, a) else apply(op, a, b)
+        if not isinstance(b, Operand):
+            return run(a, wrap(float64(b))) if _is_scalar_with(a, b) else apply(op, a, b)
+        x, y, needs = a._value, b._value, a._needs | b._needs
+        # A leaf holds a 0-d array, whose arithmetic is ten times as slow as a NumPy scalar's.
+        if type(x) is ndarray and not x.ndim:
+            x = x[()]
+        if type(y) is ndarray and not y.ndim:
+            y = y[()]
+        if type(x) is type(y) is float64 and needs <= GRADIENT and mode.tracer is None:
+            if needs and mode.recording:
+                return wrap(op.forward(x, y), GRADIENT, op, (a, b), TWO_SCALARS)
+            return wrap(op.forward(x, y))
+        return _run(op, (a, b), [x, y], NO_PARAMS, needs)
+
+    return run
+
+
+def _is_scalar_with(tensor: Any, number: Any) -> bool:
+    """Whether `number` acts as a float64 beside `tensor`."""
+    value = tensor._value
+    return (
+        type(number) in NUMBERS
+        and (type(value) is float64 or (value.shape == () and value.dtype == _DOUBLE))
+        and mode.tracer is None
+    )
+
+
 def _apply_to_mixed(op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
-    numbers_stay = isinstance(op, Elementwise) and any(type(x) not in NUMBERS for x in inputs)
+    numbers_stay = isinstance(op, Elementwise) and not NUMBERS.issuperset(map(type, inputs))
     operands = [x if numbers_stay and type(x) in NUMBERS else as_operand(x) for x in inputs]
     if op.views:
         operands[0] = as_tensor(operands[0])
     values = []
     needs = 0
     for x in operands:
-        if isinstance(x, tensors.Tensor):
+        if isinstance(x, Operand):
             needs |= x._needs
             x = x._value
         values.append(x)
@@ -112,13 +157,12 @@ def _run(
             raise
         cause = error.__cause__ or error  # a forward that calls other ops restates only once
         raise op.refusal(values, cause) from cause
-    out = wrap(value)
-    if op.views and not isinstance(value, np.generic):
+    if not (needs and op.differentiable and mode.recording and value.dtype.kind == "f"):
+        out = wrap(value)
+    elif needs & GRADIENT:
+        out = wrap(value, needs, op, inputs, params)
+    else:
+        out = wrap(value, needs, COMPILED)
+    if op.views and not isinstance(value, generic):
         out._storage = inputs[0]._shared_storage()
-    if needs and op.differentiable and mode.recording and value.dtype.kind == "f":
-        out._needs = needs
-        if needs & GRADIENT:
-            out.op, out.parents, out.params = op, inputs, params
-        else:
-            out.op = COMPILED
     return out

@@ -57,7 +57,13 @@ def describe(tensor: Tensor) -> str:
 def _as_it_was_used(parent: Tensor, node: Tensor) -> Tensor:
     """The parent that `node` saw, from before any recorded `parent[i] = v`."""
     used = parent
-    while used._born > node._born and (earlier := used._shared_storage().earlier) is not None:
+    while used._born > node._born:
+        earlier = used._shared_storage().earlier
+        if used.op is None or earlier is None:
+            raise GraphError(
+                f"{describe(used)} was set to requires_grad=True after the forward pass used it, "
+                "so the graph lacks part of its gradient. Set it before the forward pass."
+            )
         used = earlier
     storage = used._shared_storage()
     if storage.written_at > node._born:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def writable(tensor: Tensor) -> Value:
     """What an update rule changes with `-=` and the like, under `no_grad`. It counts as a write."""
     if mode.tracer is not None:
         return tensor
-    storage = tensor._shared_storage()
+    storage = tensor._storage or tensor._shared_storage()
     if not tensor._value.flags.writeable:
         raise read_only()
     storage.mark_written()
@@ -47,10 +48,12 @@ def assign(target: Tensor, source: Any) -> None:
         writable(target)[...] = _raw(source)
 
 
-def update(target: Tensor, op: Op, other: Any) -> Tensor:
+def update(
+    target: Tensor, op: Op, other: Any, run: Callable[[Any, Any], Tensor] | None = None
+) -> Tensor:
     """`target += other` and its kin: in place, or a new node where an operand is being recorded."""
     _refuse_recorded_leaf(target)
-    result = apply(op, target, other)
+    result = run(target, other) if run else apply(op, target, other)
     if result._needs & GRADIENT:
         return result
     if result.shape != target.shape:
@@ -113,7 +116,7 @@ def _record_item(target: Tensor, key: Any, value: Any) -> None:
         mode.tracer.require_local(target, "record an assignment into")
     former = wrap(None)
     former._become(target)
-    result = with_item(former, key, value)
+    result = with_item(former, key, former if value is target else value)
     target._become(result)
     target._shared_storage().earlier = former
     storage.replaced_at = tick()

@@ -9,17 +9,67 @@ at all. None stands for every entry.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygrad_mlp.autograd.op import AlongAxes, Elementwise, Movement, Op, Shape, Value, masked
+from tinygrad_mlp.autograd.op import (
+    AlongAxes,
+    Elementwise,
+    Join,
+    Movement,
+    Op,
+    Shape,
+    Value,
+    masked,
+)
 from tinygrad_mlp.autograd.ops.reductions import any_true, spread
+from tinygrad_mlp.autograd.picks import scatter_together
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.autograd.tensor import Tensor
 
 CARRIERS = (Elementwise, Movement, AlongAxes)  # masks stop at every other op
 
 
-def narrow(
+class Masks:
+    """The mask of each node that one backward pass has reached and not yet left."""
+
+    def __init__(self) -> None:
+        self.of: dict[Tensor, Value | None] = {}
+
+    def narrow(
+        self, node: Tensor, position: int, part: Value, out: Value, inputs: Sequence[Value]
+    ) -> Value:
+        """`part` of a parent's gradient with its unused entries cleared. The rest are noted."""
+        op, parent, mask = node.op, node.parents[position], self.of.get(node)
+        reached = None
+        if op and (mask is not None or (op.selects and isinstance(parent.op, CARRIERS))):
+            part, reached = _narrow(op, position, part, mask, out, inputs, node.params)
+        self.note(parent, reached, part.shape)
+        return part
+
+    def note(self, node: Tensor, reached: Value | None, wide: Shape) -> None:
+        """An entry is used if any path uses it."""
+        first, before = node not in self.of, self.of.get(node)
+        if reached is None or not isinstance(node.op, CARRIERS):
+            self.of[node] = None
+        elif first or before is not None:
+            reached = fitted(reached, wide, node.shape)
+            self.of[node] = reached if first else before | reached
+
+    def note_picks(self, picks: list[Tensor], on_tensors: bool) -> None:
+        source = picks[0].parents[0]
+        if self.of.get(source) is not None:
+            used = [_as_weights(self.of.get(pick), pick) for pick in picks]
+            self.note(source, scatter_together(picks, used, on_tensors) != 0, source.shape)
+
+
+def _as_weights(mask: Value | None, out: Value) -> Value:
+    return np.ones(out.shape, out.dtype) if mask is None else mask.astype(out.dtype)
+
+
+def _narrow(
     op: Op,
     position: int,
     contribution: Value,
@@ -34,8 +84,10 @@ def narrow(
         if op.selects:
             return contribution, slope != 0 if mask is None else mask & (slope != 0)
         return contribution if type(slope) is int else masked(contribution, mask), mask
+    if isinstance(op, Join):
+        return contribution, op.pullback(position, mask, out, inputs, params)
     if op.selects or isinstance(op, Movement):
-        used = np.ones(out.shape, out.dtype) if mask is None else mask.astype(out.dtype)
+        used = _as_weights(mask, out)
         return contribution, op.pullback(position, used, out, inputs, params) != 0
     if isinstance(op, AlongAxes) and mask is not None:
         if mask.shape == inputs[0].shape:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from tinygrad_mlp.autograd.op import Op
     from tinygrad_mlp.autograd.tensor import Tensor
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class Tracer(Protocol):
@@ -35,25 +38,44 @@ class Tracer(Protocol):
 
 
 class _Mode(threading.local):
-    recording = True
-    tracer: Tracer | None = None
-    inside_transform = False  # in the function given to value_and_grad, jacobian or hessian
+    def __init__(self) -> None:
+        self.recording = True
+        self.tracer: Tracer | None = None
+        self.inside_transform = False  # in a function given to value_and_grad, jacobian or hessian
+        self.inside_rule = False  # in a custom_op's function, which is being run on Tensors
 
 
 mode = _Mode()
 
 
-@contextmanager
-def switched(**settings: Any) -> Iterator[None]:
-    """Change this thread's mode for the length of a `with` block."""
-    before = {name: getattr(mode, name) for name in settings}
-    vars(mode).update(settings)
-    try:
-        yield
-    finally:
-        vars(mode).update(before)
+class switched:
+    """Change this thread's mode for the length of a `with` block, or of a decorated function."""
+
+    __slots__ = ("before", "settings")
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = settings
+        self.before: list[dict[str, Any]] = []
+
+    def __enter__(self) -> None:
+        current = mode.__dict__
+        self.before.append({name: current[name] for name in self.settings})
+        current.update(self.settings)
+
+    def __exit__(self, *error: object) -> None:
+        mode.__dict__.update(self.before.pop())
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        settings = self.settings
+
+        @functools.wraps(function)
+        def decorated(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            with switched(**settings):
+                return function(*args, **kwargs)
+
+        return decorated
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> switched:
     """Record no graph on this thread. Use it as `with tm.no_grad():` or as `@tm.no_grad()`."""
     return switched(recording=False)

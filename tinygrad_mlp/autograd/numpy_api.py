@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_mlp.autograd.dispatch import apply
 from tinygrad_mlp.autograd.errors import GraphError, TraceError
 from tinygrad_mlp.autograd.functions import (
+    composites,
     creation,
     elementwise,
     indexing,
@@ -28,7 +29,7 @@ _UFUNCS: dict[Any, Callable[..., Any]] = {
     getattr(np, name): partial(apply, op)
     for name, op in OPS.items()
     if isinstance(getattr(np, name, None), np.ufunc)
-} | {np.power: elementwise.power, np.positive: elementwise.copy}
+} | {np.power: elementwise.power, np.positive: elementwise.copy, **composites.UFUNCS}
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor:
@@ -39,16 +40,20 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Tensor
 def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     """For functions whose result has no gradient to lose."""
 
+    def read(x: Any) -> Any:
+        return x._read(f"np.{function.__name__}") if hasattr(x, "_read") else x
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        values = [x._read(f"np.{function.__name__}") if hasattr(x, "_read") else x for x in args]
-        return function(*values, **kwargs)
+        return function(*map(read, args), **{key: read(x) for key, x in kwargs.items()})
 
     return call
 
 
 _NAMESAKES = {
+    composites: "tile repeat roll moveaxis atleast_1d atleast_2d column_stack append tril triu "
+    "diff average tensordot inner",
     creation: "zeros_like ones_like full_like",
-    elementwise: "where copy astype",
+    elementwise: "where copy astype round",
     indexing: "take take_along_axis",
     products: "dot outer einsum trace diag",
     reductions: "sum mean prod max min any all var std cumsum argmax argmin",
@@ -61,7 +66,12 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
         for module, names in _NAMESAKES.items()
         for name in names.split()
     },
-    **{function: _on_values(function) for function in (np.allclose, np.array_equal, np.isclose)},
+    **{
+        function: _on_values(function)
+        for function in (np.allclose, np.array_equal, np.isclose, np.argsort, np.nonzero)
+    },
+    np.around: elementwise.round,
+    np.count_nonzero: lambda x, axis=None, *, keepdims=False: (x != 0).sum(axis, keepdims=keepdims),
     np.amax: reductions.max,
     np.amin: reductions.min,
     np.linalg.norm: reductions.norm,

@@ -24,6 +24,7 @@ class Operand:
 
     __slots__ = ()
     _value: Any
+    _needs: int
 
     @staticmethod
     def _apply(op: Op, /, *inputs: Any, **params: Any) -> Any:

@@ -7,6 +7,7 @@ Entry i of the draw is a hash of i and the key, so entries can be made in any or
 import math
 import operator
 import os
+import threading
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,6 +21,7 @@ from tinygrad_mlp.autograd.op import Shape, Value
 from tinygrad_mlp.autograd.tensor import Tensor
 
 state = Tensor(np.frombuffer(os.urandom(8), np.uint64))  # all of the generator
+_drawing = threading.Lock()  # or two threads could draw the same numbers
 
 
 def manual_seed(seed: int) -> None:
@@ -36,9 +38,10 @@ def _scramble(bits: Value) -> Value:
 
 
 def _next_key() -> Value:
-    counter = writable(state)
-    counter += 0x9E3779B97F4A7C15
-    return _scramble(readable(state))
+    with _drawing:
+        counter = writable(state)
+        counter += 0x9E3779B97F4A7C15
+        return _scramble(readable(state))
 
 
 def _hash(bits: Value) -> Value:

@@ -51,4 +51,4 @@ class Storage:
         for reference in dependents.values():
             node = reference()
             if node is not None:
-                node.op, node.parents = RELEASED, ()
+                node.op, node.parents, node.params = RELEASED, (), {}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_mlp.autograd import backward, inplace, numpy_api
-from tinygrad_mlp.autograd.arrays import Array, numeric_dtype
+from tinygrad_mlp.autograd import backward, conversions, dispatch, habits, inplace, numpy_api
+from tinygrad_mlp.autograd.arrays import numeric_dtype
 from tinygrad_mlp.autograd.dispatch import (
     GRADIENT,
     NO_PARAMS,
@@ -26,23 +26,27 @@ from tinygrad_mlp.autograd.op import Op, Operand, Shape
 from tinygrad_mlp.autograd.ops import elementwise as arithmetic
 from tinygrad_mlp.autograd.ops import logic
 from tinygrad_mlp.autograd.ops.products import matmul
-from tinygrad_mlp.autograd.storage import RELEASED, Storage, tick
+from tinygrad_mlp.autograd.storage import COMPILED, RELEASED, Storage, tick
 
 _Operator = Callable[["Tensor", Any], "Tensor"]
 
 
-def _operators(op: Op) -> tuple[_Operator, _Operator, _Operator]:
+def _operators(op: Op, short_path: bool = False) -> tuple[_Operator, _Operator, _Operator]:
     """The methods for `x + y`, `y + x` and `x += y`."""
+    run = dispatch.arithmetic(op) if short_path else lambda a, b: apply(op, a, b)
     return (
-        lambda self, other: apply(op, self, other),
-        lambda self, other: apply(op, other, self),
-        lambda self, other: inplace.update(self, op, other),
+        run,
+        lambda self, other: run(other, self),
+        lambda self, other: inplace.update(self, op, other, run),
     )
 
 
 def _equality(op: Op) -> Callable[[Tensor, Any], Any]:
     def compare(self: Tensor, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else apply(op, self, other)
+        numeric = isinstance(other, int | float | list | tuple | range) or hasattr(
+            other, "__array__"
+        )
+        return apply(op, self, other) if numeric else NotImplemented
 
     return compare
 
@@ -79,7 +83,15 @@ class Tensor(Operand):
         requires_grad: bool = False,
         dtype: DTypeLike | None = None,
         name: str | None = None,
+        **refused: Never,
     ) -> None:
+        if refused:
+            habits.refuse_keywords("Tensor", refused)
+        if requires_grad not in (False, True):
+            raise TypeError(
+                f"Tensor's second argument is requires_grad, True or False, not {requires_grad!r}. "
+                "Put the values in one list, and pass a dtype as dtype=."
+            )
         self._value: Any = _own_value(data, requires_grad, dtype)
         self._needs = 0
         self._born = tick()
@@ -139,7 +151,16 @@ class Tensor(Operand):
             if not wanted:
                 raise GraphError(f"{describe(self)} is not a leaf. Use .detach() to cut it off.")
             return
+        if wanted and not self.requires_grad and mode.tracer is None:
+            self._begin_anew()
         self._needs, self.op = GRADIENT if wanted else 0, None
+
+    def _begin_anew(self) -> None:
+        """Count as born now, so that `walk` refuses the graphs that took this for a constant."""
+        storage, born = self._shared_storage(), tick()
+        if storage.owner_born == self._born:
+            storage.owner_born = born
+        self._born = born
 
     @property
     def grad(self) -> Tensor | None:
@@ -225,20 +246,17 @@ class Tensor(Operand):
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         """Copies and pickles own their values and have no graph, so an intermediate's raises."""
-        state: dict[str, Any] = {
-            "values": self.numpy(),
-            "name": self.name,
-            "grad": self._stored_grad(),
-        }
-        state |= {"needs": self.requires_grad, "leaf": self.op is None}
+        state: dict[str, Any] = {"values": self.numpy(), "grad": self._stored_grad()}
+        state |= {"name": self.name, "needs": self._needs, "leaf": self.op is None}
         return getattr(self, "__dict__", None), state
 
     def __setstate__(self, saved: tuple[Any, dict[str, Any]]) -> None:
         attributes, state = saved
-        Tensor.__init__(self, state["values"], state["needs"], name=state["name"])
+        Tensor.__init__(self, state["values"], bool(state["needs"]), name=state["name"])
         self.grad = state["grad"]
-        if state["needs"] and not state["leaf"]:
-            self.op = RELEASED
+        if not state["leaf"]:
+            self._needs = state["needs"]
+            self.op = RELEASED if self.requires_grad else COMPILED
         if attributes:
             vars(self).update(attributes)
 
@@ -247,83 +265,20 @@ class Tensor(Operand):
     def _read(self, action: str) -> Any:
         return self._value if mode.tracer is None else mode.tracer.read(self, action)
 
-    def _read_implicitly(self, action: str, explicit: str) -> Any:
-        value = self._read(action)
-        if self._needs & GRADIENT and mode.recording:
-            raise GraphError(
-                f"{action} would lose the gradient of {describe(self)}. Keep it with tm's or "
-                "NumPy's functions (np.exp(x), tm.stack([a, b]), a @ x, or a buffer from "
-                f"tm.zeros), or take the plain value with {explicit}."
-            )
-        return value
-
-    def numpy(self) -> Array:
-        """A copy of the values."""
-        return np.array(self._read(".numpy()"), order="C")
-
-    def item(self) -> Any:
-        """The only entry, as a Python number."""
-        return self._only_entry(self._read(".item()"))
-
-    def tolist(self) -> Any:
-        """The values as nested lists of Python numbers."""
-        return self._read(".tolist()").tolist()
-
-    def _only_entry(self, value: Any) -> Any:
-        if value.size != 1:
-            raise ValueError(
-                f"a Tensor of shape {self.shape} is not one number. Index it, reduce it "
-                "(.sum(), .any(), .all()), or take all of its values with .numpy()."
-            )
-        return value.item()
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("a Tensor never shares its memory with an array. Use .numpy().")
-        return np.array(self._read_implicitly("turning a Tensor into an array", ".numpy()"), dtype)
-
-    def __float__(self) -> float:
-        value = self._read_implicitly("turning a Tensor into a float", ".item()")
-        return float(self._only_entry(value))
-
-    def __int__(self) -> int:
-        return int(self._only_entry(self._read("int()")))
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError(f"only an integer scalar is an index, not {self.dtype} {self.shape}")
-        return int(self._read("using a Tensor as a Python integer"))
-
-    def __bool__(self) -> bool:
-        return bool(self._only_entry(self._read("branching on a Tensor (if, while, and, or)")))
-
-    def __repr__(self) -> str:
-        parts = [np.array2string(self.numpy(), separator=", ", prefix="Tensor(")]
-        if self.dtype.name not in ("float64", "int64", "bool"):
-            parts.append(f"dtype={self.dtype}")
-        if self.requires_grad:
-            parts.append(f"op={self.op.name}" if self.op else "requires_grad=True")
-        if self.name is not None:
-            parts.append(f"name={self.name!r}")
-        return f"Tensor({', '.join(parts)})"
-
-    def __format__(self, spec: str) -> str:
-        values = self._read("printing a Tensor")
-        if not spec:
-            return str(self)
-        if self.ndim == 0:
-            return format(values.item(), spec)
-        return np.array2string(values, separator=", ", formatter={"all": f"{{:{spec}}}".format})
-
+    numpy, item, tolist = conversions.numpy, conversions.item, conversions.tolist
+    __array__, __bool__ = conversions.to_array, conversions.to_bool
+    __float__, __int__, __index__ = conversions.to_float, conversions.to_int, conversions.to_index
+    __repr__, __format__ = conversions.to_text, conversions.formatted
+    __pandas_priority__ = 5000  # so that `frame * x` is a Tensor, as `array * x` is
     __array_ufunc__ = numpy_api.call_ufunc
     __array_function__ = numpy_api.call_function
 
     # Operators
 
-    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
-    __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
-    __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide)
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add, short_path=True)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract, short_path=True)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply, short_path=True)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide, short_path=True)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
     __matmul__, __rmatmul__, __imatmul__ = _operators(matmul)
@@ -368,7 +323,7 @@ class Tensor(Operand):
     abs, sign, sin, cos = elementwise.abs, elementwise.sign, elementwise.sin, elementwise.cos
     tanh, sigmoid, relu = elementwise.tanh, elementwise.sigmoid, elementwise.relu
     maximum, minimum, clip = elementwise.maximum, elementwise.minimum, elementwise.clip
-    logaddexp = elementwise.logaddexp
+    logaddexp, round, where = elementwise.logaddexp, elementwise.round, elementwise.where_method
     sum, mean, prod, cumsum = reductions.sum, reductions.mean, reductions.prod, reductions.cumsum
     max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
     var, std, norm = reductions.var, reductions.std, reductions.norm
@@ -379,7 +334,8 @@ class Tensor(Operand):
     reshape, transpose = shapes.reshape_method, shapes.transpose_method
     swapaxes, squeeze, expand_dims = shapes.swapaxes, shapes.squeeze, shapes.expand_dims
     flatten, ravel, broadcast_to = shapes.flatten, shapes.ravel, shapes.broadcast_to
-    flip, take, take_along_axis = shapes.flip, indexing.take, indexing.take_along_axis
+    flip, split = shapes.flip, shapes.split
+    take, take_along_axis = indexing.take, indexing.take_along_axis
 
     @property
     def T(self) -> Tensor:
@@ -392,12 +348,19 @@ class Tensor(Operand):
         return shapes.swapaxes(self, -1, -2)
 
 
+habits.explain_missing_attributes(Tensor)
+
+
 def _own_value(data: Any, requires_grad: bool, dtype: DTypeLike | None) -> Any:
     """A fresh, contiguous copy of `data` for a new Tensor."""
     source = as_operand(data)
     if dtype is None:
         from_python = isinstance(data, int | list | tuple | range) and not holds_tensor(data)
-        dtype = np.float64 if requires_grad and from_python else source.dtype
+        dtype = (
+            np.float64
+            if requires_grad and from_python and source.dtype.kind != "f"
+            else source.dtype
+        )
     if not isinstance(source, Tensor):
         return np.array(source, numeric_dtype(dtype), order="C")
     if source.requires_grad and mode.recording and not requires_grad:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -79,6 +80,23 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
         return apply(ops.clip, x, -np.inf if min is None else min, np.inf if max is None else max)
     x = copy(x) if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
+
+
+def round(x: Any, decimals: int = 0) -> Tensor:
+    """The nearest number with that many decimals; halves go to the even one. Its slope is 0."""
+    x = as_operand(x)
+    if x.dtype.kind != "f" and decimals >= 0:
+        return copy(x)
+    if decimals == 0:
+        return apply(ops.rint, x)
+    scale = 10.0 ** operator.index(decimals if decimals > 0 else -decimals)
+    rounded = round(x * scale) / scale if decimals > 0 else round(x / scale) * scale
+    return rounded if rounded.dtype == x.dtype else rounded.astype(x.dtype)
+
+
+def where_method(x: Tensor, condition: Any, other: Any) -> Tensor:
+    """`tm.where(condition, x, other)`."""
+    return where(condition, x, other)
 
 
 def where(condition: Any, a: Any, b: Any) -> Tensor:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
 
 
+_BASIC = frozenset([int, slice, type(None), type(...)])
+
+
 def _checked_part(part: Any) -> Any:
     if part is None or part is Ellipsis or type(part) is int:
         return part
@@ -48,6 +51,8 @@ def _axes_used(part: Any) -> int:
 def split_key(key: Any, shape: Shape) -> tuple[ops.Key, list[Any]]:
     """An index as a key and its integer arrays. A boolean mask becomes the places it selects."""
     parts = [_checked_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    if all(type(part) in _BASIC for part in parts):
+        return tuple(parts), []
     template: list[Any] = []
     arrays: list[Any] = []
     axis = 0
@@ -77,6 +82,8 @@ def _check_mask(mask: Any, shape: Shape, axis: int) -> None:
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, as in NumPy."""
+    if type(key) is int:
+        return apply(ops.index, x, key=(key,))
     template, arrays = split_key(key, x.shape)
     return apply(ops.gather if arrays else ops.index, x, *arrays, key=template)
 

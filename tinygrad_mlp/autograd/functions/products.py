@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 import string
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,7 @@ def trace(x: Any, offset: int = 0) -> Tensor:
     x = as_tensor(x)
     if x.ndim < 2:
         raise ValueError(f"trace needs a matrix, not shape {x.shape}. For a vector, use .sum().")
-    return apply(ops.trace, x, offset=offset)
+    return apply(ops.trace, x, offset=operator.index(offset))
 
 
 def diag(x: Any, k: int = 0) -> Tensor:
@@ -52,7 +53,7 @@ def diag(x: Any, k: int = 0) -> Tensor:
     x = as_tensor(x)
     if x.ndim not in (1, 2):
         raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}. Reshape it.")
-    return apply(ops.diag, x, k=k)
+    return apply(ops.diag, x, k=operator.index(k))
 
 
 def einsum(subscripts: str, *operands: Any) -> Tensor:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from tinygrad_mlp.autograd.dispatch import apply, as_operand, as_tensor
 from tinygrad_mlp.autograd.functions.axes import Axis, axes_in_order, one_axis, sorted_axes
+from tinygrad_mlp.autograd.habits import refuse_keywords
 from tinygrad_mlp.autograd.op import Op
 from tinygrad_mlp.autograd.ops import reductions as ops
 from tinygrad_mlp.autograd.ops.elementwise import as_float
@@ -16,73 +17,81 @@ if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
 
 
-def _along(op: Op, x: Any, axis: Axis, **params: Any) -> Tensor:
+def _along(op: Op, x: Any, axis: Axis, refused: dict[str, Never], **params: Any) -> Tensor:
+    if refused:
+        refuse_keywords(op.name, refused)
     x = as_operand(x)
     return apply(op, x, axis=sorted_axes(op.name, axis, x.shape), **params)
 
 
-def sum(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def sum(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The sum of the entries."""
-    return _along(ops.total, x, axis, keepdims=keepdims)
+    return _along(ops.total, x, axis, refused, keepdims=keepdims)
 
 
-def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def mean(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The average of the entries."""
-    return _along(ops.mean, x, axis, keepdims=keepdims)
+    return _along(ops.mean, x, axis, refused, keepdims=keepdims)
 
 
-def prod(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def prod(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The product of the entries. Its derivatives are exact at zeros too."""
-    return _along(ops.prod, x, axis, keepdims=keepdims)
+    return _along(ops.prod, x, axis, refused, keepdims=keepdims)
 
 
-def max(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def max(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The largest entry. Ties share the gradient evenly. To compare two arrays, use `maximum`."""
-    return _along(ops.largest, x, axis, keepdims=keepdims)
+    return _along(ops.largest, x, axis, refused, keepdims=keepdims)
 
 
-def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def min(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The smallest entry. Ties share the gradient evenly. To compare two arrays, use `minimum`."""
-    return _along(ops.smallest, x, axis, keepdims=keepdims)
+    return _along(ops.smallest, x, axis, refused, keepdims=keepdims)
 
 
-def any(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def any(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """Whether some entry is nonzero."""
-    return _along(ops.any_true, x, axis, keepdims=keepdims)
+    return _along(ops.any_true, x, axis, refused, keepdims=keepdims)
 
 
-def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def all(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """Whether every entry is nonzero."""
-    return _along(ops.all_true, x, axis, keepdims=keepdims)
+    return _along(ops.all_true, x, axis, refused, keepdims=keepdims)
 
 
-def var(x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+def var(
+    x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **refused: Never
+) -> Tensor:
     """The variance, divided by n - ddof. NumPy's default is 0, where PyTorch's is 1."""
-    return _along(ops.var, x, axis, keepdims=keepdims, ddof=float(ddof))
+    return _along(ops.var, x, axis, refused, keepdims=keepdims, ddof=float(ddof))
 
 
-def std(x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+def std(
+    x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **refused: Never
+) -> Tensor:
     """The square root of `var`. Where that is 0, so is the gradient."""
-    return _along(ops.std, x, axis, keepdims=keepdims, ddof=float(ddof))
+    return _along(ops.std, x, axis, refused, keepdims=keepdims, ddof=float(ddof))
 
 
-def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """log(sum(exp(x))), without overflow."""
-    return _along(ops.logsumexp, x, axis, keepdims=keepdims)
+    return _along(ops.logsumexp, x, axis, refused, keepdims=keepdims)
 
 
-def softmax(x: Any, axis: Axis = -1) -> Tensor:
+def softmax(x: Any, axis: Axis = -1, **refused: Never) -> Tensor:
     """exp(x) / sum(exp(x)) along `axis`, the last by default, without overflow."""
-    return _along(ops.softmax, x, axis)
+    return _along(ops.softmax, x, axis, refused)
 
 
-def log_softmax(x: Any, axis: Axis = -1) -> Tensor:
+def log_softmax(x: Any, axis: Axis = -1, **refused: Never) -> Tensor:
     """log(softmax(x)), accurate where softmax underflows."""
-    return _along(ops.log_softmax, x, axis)
+    return _along(ops.log_softmax, x, axis, refused)
 
 
-def cumsum(x: Any, axis: int | None = None) -> Tensor:
+def cumsum(x: Any, axis: int | None = None, **refused: Never) -> Tensor:
     """Running sums along `axis`, or over the flattened entries."""
+    if refused:
+        refuse_keywords("cumsum", refused)
     x = as_tensor(x)
     if axis is None:
         x, axis = x.reshape(x.size), 0
@@ -96,39 +105,51 @@ def _place_of_extreme(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Te
     return place.reshape((1,) * x.ndim) if keepdims else place
 
 
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The index of the first largest entry."""
+    if refused:
+        refuse_keywords("argmax", refused)
     return _place_of_extreme(ops.argmax, as_tensor(x), axis, keepdims)
 
 
-def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False, **refused: Never) -> Tensor:
     """The index of the first smallest entry."""
+    if refused:
+        refuse_keywords("argmin", refused)
     return _place_of_extreme(ops.argmin, as_tensor(x), axis, keepdims)
 
 
-def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+def norm(
+    x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False, **refused: Never
+) -> Tensor:
     """A vector or matrix norm, as `np.linalg.norm`. At 0 the gradient is 0.
 
     The matrix norms that need singular values (2, -2 and "nuc") are not available.
     """
+    if refused:
+        refuse_keywords("norm", refused)
     x = as_float(as_tensor(x))
     axes = tuple(range(x.ndim)) if axis is None else axes_in_order("norm", axis, x.shape)
     if ord is None or (ord, len(axes)) in [(2, 1), ("fro", 2)]:
-        return _along(ops.norm, x, axes, keepdims=keepdims)
+        return _along(ops.norm, x, axes, refused, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str):
         return _vector_norm(x, float(ord), axes[0], keepdims)
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         sums = sum(abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
-        return (max if ord > 0 else min)(sums, axes, keepdims=keepdims)
+        return _extreme(ord, sums, axes, keepdims)
     raise ValueError(
         f"norm: ord={ord!r} is not available over {len(axes)} axes of shape {x.shape}. "
         "Leave ord out for the root of the sum of squares, or pass one axis."
     )
 
 
+def _extreme(order: float, x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    return _along(ops.largest if order > 0 else ops.smallest, x, axis, {}, keepdims=keepdims)
+
+
 def _vector_norm(x: Tensor, order: float, axis: int, keepdims: bool) -> Tensor:
     if np.isinf(order):
-        return (max if order > 0 else min)(abs(x), axis, keepdims=keepdims)
+        return _extreme(order, abs(x), axis, keepdims)
     if order == 0:
         return sum(abs(x.sign()), axis, keepdims=keepdims)
     if order == 1:

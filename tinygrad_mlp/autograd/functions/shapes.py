@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tinygrad_mlp.autograd.functions.axes import (
     one_axis,
     sorted_axes,
 )
+from tinygrad_mlp.autograd.habits import refuse_keywords
 from tinygrad_mlp.autograd.ops import shapes as ops
 
 if TYPE_CHECKING:
@@ -38,9 +39,9 @@ def ravel(x: Any) -> Tensor:
     return reshape(x, x.size)
 
 
-def flatten(x: Any, *refused: Any) -> Tensor:
+def flatten(x: Any, *axes: Never, **refused: Never) -> Tensor:
     """A copy of the entries in one axis."""
-    if refused:
+    if axes or refused:
         raise TypeError("flatten takes no axis. To keep the batch, write x.reshape(len(x), -1).")
     return ravel(x).copy()
 
@@ -74,8 +75,10 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
-def squeeze(x: Any, axis: Axis = None) -> Tensor:
+def squeeze(x: Any, axis: Axis = None, **refused: Never) -> Tensor:
     """Without the axes of size 1: all of them, or those given."""
+    if refused:
+        refuse_keywords("squeeze", refused)
     x = as_tensor(x)
     axes = sorted_axes("squeeze", axis, x.shape)
     if axis is not None and any(x.shape[a] != 1 for a in axes):
@@ -96,8 +99,10 @@ def broadcast_to(x: Any, shape: int | Sequence[int]) -> Tensor:
     return apply(ops.broadcast_to, x, shape=as_shape("broadcast_to", shape))
 
 
-def flip(x: Any, axis: Axis = None) -> Tensor:
+def flip(x: Any, axis: Axis = None, **refused: Never) -> Tensor:
     """The entries in reverse order along the given axes, or along all."""
+    if refused:
+        refuse_keywords("flip", refused)
     x = as_tensor(x)
     return apply(ops.flip, x, axis=sorted_axes("flip", axis, x.shape))
 
@@ -109,8 +114,10 @@ def _parts(name: str, arrays: Iterable[Any]) -> list[Tensor]:
     return parts
 
 
-def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Tensor:
+def concatenate(arrays: Iterable[Any], axis: int | None = 0, **refused: Never) -> Tensor:
     """Arrays joined along an axis that they have."""
+    if refused:
+        refuse_keywords("concatenate", refused)
     parts = _parts("concatenate", arrays)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
@@ -119,29 +126,35 @@ def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Tensor:
     return apply(ops.concatenate, *parts, axis=axis % parts[0].ndim, starts=starts)
 
 
-def stack(arrays: Iterable[Any], axis: int = 0) -> Tensor:
+def stack(arrays: Iterable[Any], axis: int = 0, **refused: Never) -> Tensor:
     """Arrays of one shape joined along a new axis."""
+    if refused:
+        refuse_keywords("stack", refused)
     parts = _parts("stack", arrays)
     return apply(ops.stack, *parts, axis=one_axis("stack", axis, parts[0].shape, added=1))
 
 
-def _at_least(ndim: int, x: Tensor) -> Tensor:
+def at_least(ndim: int, x: Tensor) -> Tensor:
     return x if x.ndim >= ndim else reshape(x, (1,) * (ndim - x.ndim) + x.shape)
 
 
 def hstack(arrays: Iterable[Any]) -> Tensor:
     """Arrays side by side."""
-    parts = [_at_least(1, part) for part in _parts("hstack", arrays)]
+    parts = [at_least(1, part) for part in _parts("hstack", arrays)]
     return concatenate(parts, axis=0 if parts[0].ndim == 1 else 1)
 
 
 def vstack(arrays: Iterable[Any]) -> Tensor:
     """Arrays one above another. A vector counts as a row."""
-    return concatenate([_at_least(2, part) for part in _parts("vstack", arrays)])
+    return concatenate([at_least(2, part) for part in _parts("vstack", arrays)])
 
 
-def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(
+    x: Any, indices_or_sections: int | Sequence[int], axis: int = 0, **refused: Never
+) -> list[Tensor]:
     """That many equal parts, or the parts between the given indices."""
+    if refused:
+        refuse_keywords("split", refused)
     x = as_tensor(x)
     axis = one_axis("split", axis, x.shape)
     length, cuts = x.shape[axis], as_shape("split", indices_or_sections)

@@ -31,7 +31,7 @@ add = Elementwise("add", operator.add, lambda out, a, b: 1, lambda out, a, b: 1)
 subtract = Elementwise("subtract", operator.sub, lambda out, a, b: 1, lambda out, a, b: -1)
 multiply = Elementwise("multiply", operator.mul, lambda out, a, b: b, lambda out, a, b: a)
 divide = Elementwise(
-    "divide", operator.truediv, lambda out, a, b: 1 / b, lambda out, a, b: -out / b
+    "divide", operator.truediv, lambda out, a, b: 1 / _like(out, b), lambda out, a, b: -out / b
 )
 negative = Elementwise("negative", operator.neg, lambda out, x: -1)
 square = Elementwise("square", np.square, lambda out, x: 2 * x)

@@ -117,7 +117,8 @@ def _direction(x: Value, length: Value) -> Value:
 
 
 def _std_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool, ddof: float) -> Value:
-    direction = _direction(_centred(x, axis), kept(out, x, axis))
+    # Centring twice removes the mean's rounding error, which is all there is when x is constant.
+    direction = _direction(_centred(_centred(x, axis), axis), kept(out, x, axis))
     return kept(g, x, axis) * direction / _freedom(x, axis, ddof)
 
 

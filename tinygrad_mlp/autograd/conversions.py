@@ -1,0 +1,104 @@
+"""Tensor's methods that give plain values and text. None loses a gradient unasked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.dispatch import GRADIENT
+from tinygrad_mlp.autograd.errors import GraphError
+from tinygrad_mlp.autograd.graph import describe
+from tinygrad_mlp.autograd.mode import mode
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.autograd.tensor import Tensor
+
+
+def _read_implicitly(x: Tensor, action: str, explicit: str) -> Any:
+    value = x._read(action)
+    if x._needs & GRADIENT and mode.recording:
+        raise GraphError(
+            f"{action} would lose the gradient of {describe(x)}. Keep it with tm's or "
+            "NumPy's functions (np.exp(x), tm.stack([a, b]), a @ x, or a buffer from "
+            f"tm.zeros), or take the plain value with {explicit}."
+        )
+    return value
+
+
+def _read_as_python(x: Tensor, action: str) -> Any:
+    """Arrays have these methods too, so a custom_op's rule may use one without meaning to cut."""
+    if mode.inside_rule and x._needs & GRADIENT and mode.recording:
+        raise GraphError(f"{action} would lose the gradient of {describe(x)}.")
+    return x._read(action)
+
+
+def numpy(x: Tensor) -> Array:
+    """A copy of the values."""
+    return np.array(x._read(".numpy()"), order="C")
+
+
+def item(x: Tensor) -> Any:
+    """The only entry, as a Python number."""
+    return _only_entry(x, _read_as_python(x, ".item()"))
+
+
+def tolist(x: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return _read_as_python(x, ".tolist()").tolist()
+
+
+def _only_entry(x: Tensor, value: Any) -> Any:
+    if value.size != 1:
+        raise ValueError(
+            f"a Tensor of shape {x.shape} is not one number. Index it, reduce it "
+            "(.sum(), .any(), .all()), or take all of its values with .numpy()."
+        )
+    return value.item()
+
+
+def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+    if copy is False:
+        raise ValueError("a Tensor never shares its memory with an array. Use .numpy().")
+    return np.array(_read_implicitly(x, "turning a Tensor into an array", ".numpy()"), dtype)
+
+
+def to_float(x: Tensor) -> float:
+    value = _read_implicitly(x, "turning a Tensor into a float", ".item()")
+    return float(_only_entry(x, value))
+
+
+def to_int(x: Tensor) -> int:
+    return int(_only_entry(x, x._read("int()")))
+
+
+def to_index(x: Tensor) -> int:
+    if x.ndim or x.dtype.kind not in "iu":
+        raise TypeError(f"only an integer scalar is an index, not {x.dtype} {x.shape}")
+    return int(x._read("using a Tensor as a Python integer"))
+
+
+def to_bool(x: Tensor) -> bool:
+    return bool(_only_entry(x, x._read("branching on a Tensor (if, while, and, or)")))
+
+
+def to_text(x: Tensor) -> str:
+    parts = [np.array2string(x.numpy(), separator=", ", prefix="Tensor(")]
+    if x.dtype.name not in ("float64", "int64", "bool"):
+        parts.append(f"dtype={x.dtype}")
+    if x.requires_grad:
+        parts.append(f"op={x.op.name}" if x.op else "requires_grad=True")
+    if x.name is not None:
+        parts.append(f"name={x.name!r}")
+    return f"Tensor({', '.join(parts)})"
+
+
+def formatted(x: Tensor, spec: str) -> str:
+    values = x._read("printing a Tensor")
+    if not spec:
+        return str(x)
+    if x.ndim == 0:
+        return format(values.item(), spec)
+    return np.array2string(values, separator=", ", formatter={"all": f"{{:{spec}}}".format})

@@ -1,0 +1,75 @@
+"""Errors that turn a habit from PyTorch into our spelling, at no cost to code that is right."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+_ON_THE_CPU = "Every Tensor is on the CPU, so leave it out."
+_KEYWORDS = {
+    "dim": "Write axis=, as in NumPy.",
+    "dims": "Write axis=, as in NumPy.",
+    "keepdim": "Write keepdims=, as in NumPy.",
+    "unbiased": "Write ddof=1 for the unbiased estimate.",
+    "correction": "Write ddof=.",
+    "p": "Write ord=, as in NumPy.",
+    "dtype": "Convert the input with .astype() first.",
+    "out": "Assign the result.",
+    "where": "Apply tm.where to the input first.",
+    "device": _ON_THE_CPU,
+    "retain_graph": "A graph survives its backward pass, so leave it out.",
+    "create_graph": "Write tm.grad(output, inputs, create_graph=True).",
+    "grad_outputs": "Write grad_output=.",
+}
+_ATTRIBUTES = {
+    "view": "Write x.reshape(...).",
+    "view_as": "Write x.reshape(y.shape).",
+    "unsqueeze": "Write x.expand_dims(axis), or x[:, None].",
+    "permute": "Write tm.transpose(x, axes).",
+    "t": "Write x.T.",
+    "expand": "Write x.broadcast_to(shape).",
+    "expand_as": "Write x.broadcast_to(y.shape).",
+    "repeat": "Write np.tile(x, reps) for the whole, or np.repeat(x, n, axis) for each entry.",
+    "chunk": "Write tm.split(x, parts, axis).",
+    "gather": "Write x.take_along_axis(indices, axis).",
+    "masked_fill": "Write tm.where(mask, value, x).",
+    "contiguous": "Every op takes any layout, so leave it out.",
+    "clone": "Write x.copy().",
+    "clamp": "Write x.clip(min, max).",
+    "pow": "Write x ** exponent.",
+    "mm": "Write x @ y.",
+    "bmm": "Write x @ y.",
+    "dim": "Write x.ndim.",
+    "numel": "Write x.size.",
+    "to": f"For a dtype, write x.astype(dtype). {_ON_THE_CPU}",
+    "float": "Write x.astype(np.float32).",
+    "double": "Write x.astype(np.float64).",
+    "long": "Write x.astype(int).",
+    "cpu": _ON_THE_CPU,
+    "cuda": _ON_THE_CPU,
+    "grad_fn": "Read x.op and x.parents, or see the graph with tm.draw(x).",
+    "is_leaf": "Write x.op is None.",
+    "requires_grad_": "Write x.requires_grad = True.",
+    "zero_": "Write x[...] = 0, or clear a gradient with x.grad = None.",
+    "fill_": "Write x.data[...] = value.",
+    "copy_": "Write x.data[...] = values.",
+    "add_": "Write x += y.",
+    "sub_": "Write x -= y.",
+    "mul_": "Write x *= y.",
+}
+
+
+def refuse_keywords(name: str, keywords: Mapping[str, Any]) -> NoReturn:
+    fixes = [f"{key}=. {_KEYWORDS.get(key, 'Check the spelling.')}" for key in keywords]
+    raise TypeError(" ".join(f"{name} does not take {fix}" for fix in fixes))
+
+
+def explain_missing_attributes(owner: type) -> None:
+    """Properties that raise. A `__getattr__` would slow down reading every other attribute."""
+    for name, fix in _ATTRIBUTES.items():
+        setattr(owner, name, _missing(f"a Tensor has no .{name}. {fix}"))
+
+
+def _missing(message: str) -> property:
+    def refuse(self: object) -> NoReturn:
+        raise AttributeError(message)
+
+    return property(refuse)
