@@ -26,10 +26,10 @@ def namespace(trace: Trace, given: Mapping[str, Any]) -> dict[Any, Any]:
 
 def _with_derived(given: Mapping[str, Any]) -> dict[Any, Any]:
     """The data, and what a loss commonly makes of it before a Tensor is involved."""
-    derived = {}
+    derived: dict[str, Any] = {}
     for name, x in given.items():
         if isinstance(x, np.ndarray) and x.ndim and x.dtype.kind in "fi":
-            derived |= {f"(1 − {name})": 1 - x, f"(−{name})": -x, f"{name}.T": x.T}
+            derived |= {f"1 − {name}": 1 - x, f"−{name}": -x, f"{name}.T": x.T}
             derived |= {f"{name}[{t}]": row for t, row in enumerate(x[:_MOST_SLICES])}
             derived[f"arange({len(x)})"] = np.arange(len(x))
     return {**given, **derived}
