@@ -182,6 +182,7 @@ def test_a_bad_label_is_named_and_changes_no_weight(run, loss, target, words):
     ("call", "words"),
     [
         (lambda: F.mse_loss([[1], [2], [3]], [1, 2, 3]), r"\(3, 1\).*\(3,\).*reshape\(\(3, 1\)\)"),
+        (lambda: F.cross_entropy([0.3, 2, -1], [0, 1, 1]), "sum to 2.*BCEWithLogitsLoss"),
         (lambda: F.l1_loss([[1, 2]], [1]), "one output for each"),
         (lambda: F.cross_entropy(np.ones((2, 3)), [[0], [1]]), r"labels of shape \(2,\).*ravel"),
         (lambda: F.cross_entropy(np.ones((2, 1)), [0, 0]), "fewer than two classes"),

@@ -82,6 +82,15 @@ def test_a_state_that_does_not_fit_changes_nothing(change, words):
     assert values(model) == before
 
 
+def test_a_partial_load_needs_at_least_one_match():
+    model = Mixed()
+    expected = values(model) | {"scale": 5}
+    model.load_state_dict({"scale": 5, "extra": 1}, strict=False)
+    assert values(model) == expected
+    with pytest.raises(ValueError, match="unknown"):
+        model.load_state_dict({"extra": 1}, strict=False)
+
+
 def test_astype_converts_floats_and_leaves_counters():
     state = nn.BatchNorm1d(2).astype(np.float64).state_dict()
     assert [str(tensor.dtype) for tensor in state.values()] == ["float64"] * 4 + ["int64"]

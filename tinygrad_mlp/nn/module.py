@@ -154,23 +154,28 @@ class Module:
         """Copies of the parameters and buffers, by dotted name."""
         return {name: tensor.detach() for name, tensor in self._named_tensors().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Copy in Tensors or arrays by name. If any does not fit, nothing changes."""
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Copy in Tensors or arrays by name. If any does not fit, nothing changes.
+
+        With `strict=False`, names that only one side has are skipped, as long as some match.
+        """
         with no_grad():
-            for tensor, values in self._checked_state(state):
+            for tensor, values in self._checked_state(state, strict):
                 inplace.assign(tensor, values)
 
-    def _checked_state(self, state: Mapping[str, Any]) -> list[tuple[Tensor, Any]]:
+    def _checked_state(
+        self, state: Mapping[str, Any], strict: bool = True
+    ) -> list[tuple[Tensor, Any]]:
         own = self._named_tensors()
         missing, extra = [n for n in own if n not in state], [n for n in state if n not in own]
-        if missing or extra:
+        if (missing or extra) and (strict or len(missing) == len(own)):
             raise ValueError(
                 f"the state does not fit {type(self).__name__}: it lacks {missing} and has the "
                 f"unknown {extra}. Build the model as it was when the state was saved."
             )
         pairs = []
-        for name, tensor in own.items():
-            given = state[name]
+        for name in filter(state.__contains__, own):
+            tensor, given = own[name], state[name]
             values = given.detach() if isinstance(given, Tensor) else as_array(given)
             if values.shape != tensor.shape or not np.can_cast(
                 values.dtype, tensor.dtype, "same_kind"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,7 +35,7 @@ class Optimizer:
     """
 
     def __init__(self, params: Iterable[Any], lr: float, **defaults: Any) -> None:
-        self.defaults = {"lr": lr, **defaults}
+        self._defaults = (("lr", lr), *defaults.items())  # a tuple costs a compiled step one guard
         self.param_groups: list[ParamGroup] = []
         if isinstance(params, Iterable) and not (
             isinstance(params, Tensor | set) or callable(params)
@@ -44,6 +45,11 @@ class Optimizer:
         groups: Any = params if grouped else [{"params": params}]
         for group in groups:
             self.add_param_group(group)
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """The constructor's settings, which a new group starts from."""
+        return MappingProxyType(dict(self._defaults))
 
     @staticmethod
     def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
@@ -166,7 +172,7 @@ class Optimizer:
     # Hyperparameters as attributes
 
     def __getattr__(self, name: str) -> Any:
-        if name == "defaults" or name not in self.defaults:
+        if name in ("defaults", "_defaults") or name not in self.defaults:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         first, *others = (group[name] for group in self.param_groups)
         if others and any(other != first for other in others):

@@ -10,7 +10,7 @@ from tinygrad_mlp.autograd.dispatch import as_operand
 from tinygrad_mlp.autograd.op import Op, Value
 from tinygrad_mlp.autograd.ops.elementwise import as_float
 from tinygrad_mlp.autograd.ops.indexing import ARRAY, gather
-from tinygrad_mlp.nn.checks import as_indices, check_number, in_dtype
+from tinygrad_mlp.nn.checks import as_indices, check_number, in_dtype, require_all
 from tinygrad_mlp.nn.functional.weighting import reduced, times
 from tinygrad_mlp.nn.ops import losses as ops
 
@@ -49,6 +49,20 @@ def _scores(op: Op, input: Value, target: Value, soft: bool) -> Value:
             "Give the model one output for each class, or use BCEWithLogitsLoss."
         )
     return scores
+
+
+def _probabilities(target: Value, logits: Value, ignore_index: int | None) -> Value:
+    if ignore_index is not None and ignore_index >= 0:
+        raise ValueError("cross_entropy: ignore_index needs class numbers, not probabilities")
+    if target.dtype.kind != "f":  # or else N labels for N logits would pass for one sample
+        require_all(
+            target.sum(-1),
+            lambda total: total == 1,
+            "cross_entropy: integer targets in the logits' own shape are one-hot, but these sum "
+            "to {}. For labels, give the model one output for each class. For several labels at "
+            "once, or one logit a sample, use BCEWithLogitsLoss.",
+        )
+    return in_dtype(target, logits.dtype)
 
 
 def labels_and_counts(
@@ -94,9 +108,7 @@ def cross_entropy(
     options = {"reduction": reduction, "sample_weight": sample_weight}
     used = counts = None
     if soft:
-        if ignore_index is not None and ignore_index >= 0:
-            raise ValueError("cross_entropy: ignore_index needs class numbers, not probabilities")
-        target = classes_last(in_dtype(target, logits.dtype))
+        target = _probabilities(classes_last(target), logits, ignore_index)
     else:
         labels, used, counts = labels_and_counts(op, logits, target, weight, ignore_index)
         if not label_smoothing:
