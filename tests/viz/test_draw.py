@@ -118,6 +118,19 @@ def test_names_reach_outside_arrays_and_containers():
     assert picture.count == len(picture.boxes)  # one X, though the graph has two copies
 
 
+def test_data_that_a_layer_casts_keeps_its_one_name():
+    X, words = tm.randn(5, 2), np.full((5, 2), "text")
+    loss = (nn.Linear(2, 2)(X) - X).sum()
+    arrows = seen(loss, {"words": words, "X": X}).arrows
+    assert [source for source, _ in arrows].count("X") == 2
+
+
+def test_a_lone_input():
+    x = Tensor(2.0, requires_grad=True, name="x")
+    assert seen(x).boxes == {"x": ["input", "value", "2", "grad", "1"]}
+    assert "dx/dx = 1" in tm.explain(x)
+
+
 @pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_names_are_text(name):
     x = Tensor(1.0, requires_grad=True, name=name)
@@ -257,6 +270,13 @@ def test_a_picture_outlives_its_graph_but_a_stale_graph_raises(tmp_path):
     for function in (tm.draw, tm.find_nonfinite):
         with pytest.raises(tm.GraphError, match="forward pass again"):
             function(loss)
+
+
+@pytest.mark.parametrize("function", [tm.draw, tm.explain, tm.find_nonfinite])
+def test_a_compiled_output_has_no_graph(function):
+    model = nn.Linear(2, 1)
+    with pytest.raises(tm.TraceError, match="compiled function"):
+        function(tm.jit(lambda x: model(x).sum())(np.ones(2)))
 
 
 def test_bad_input(diamond, tmp_path):

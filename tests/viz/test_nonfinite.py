@@ -32,6 +32,12 @@ def test_the_inf_is_blamed_and_not_the_nan_that_it_becomes():
     assert "x[1] = 1000" in str(found)
 
 
+def test_an_overflow_that_passes_through_a_finite_number():
+    e = variable([1.0, 1000.0]).exp()
+    found = tm.find_nonfinite(-(e / e.sum())[0].log())
+    assert (found.op, found.index) == ("exp", (1,))
+
+
 def test_an_overflow_that_spoils_only_the_gradient():
     found = tm.find_nonfinite(1 / (1 + (-variable(-1000.0)).exp()))
     assert (found.phase, found.op, found.harmless) == ("forward", "exp", False)

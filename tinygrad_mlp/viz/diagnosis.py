@@ -63,9 +63,12 @@ class Diagnosis:
         for layer, kinds in zip(layers, self._problems, strict=True):
             for kind in kinds:
                 where.setdefault(kind, {})[layer.name] = None
+        remedies = dict(_REMEDIES)
+        if cause := next((kind for kind in ("dead units", "saturation") if kind in where), None):
+            remedies["vanishing gradients"] = f"These layers barely learn. Cure the {cause} first."
         self.findings = [
             Finding(kind, tuple(where[kind]), remedy)
-            for kind, remedy in _REMEDIES.items()
+            for kind, remedy in remedies.items()
             if kind in where
         ]
 

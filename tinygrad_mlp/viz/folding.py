@@ -85,13 +85,15 @@ def _folded_leaves(
 ) -> list[Group]:
     """The leaves that stay in view. The rest join the fold that uses them, or their own."""
     users = _users(results)
-    in_view = [leaf for leaf in leaves if _is_in_view(leaf.face, users[leaf.face])]
-    in_view.sort(key=lambda leaf: not leaf.face.requires_grad)
-    shown = musts.intersection(leaves).union(in_view[:room])
-    weights = {leaf for leaf in leaves if leaf.face.requires_grad and leaf.face in names.given}
-    if len(shown | weights) <= room:
-        shown |= weights
-    spare = [leaf for leaf in in_view if leaf not in shown]
+    beside = [leaf for leaf in leaves if not all(user.folded for user in users[leaf.face])]
+    beside.sort(key=lambda leaf: not leaf.face.requires_grad)
+    shown = musts.intersection(leaves).union(beside[:room])
+    weights = [leaf for leaf in leaves if leaf.face.requires_grad]
+    shared = [leaf for leaf in weights if len(users[leaf.face]) > 1]
+    for wish in (shared, [leaf for leaf in weights if leaf.face in names.given]):
+        if len(shown.union(wish)) <= room:  # all or none: a few of hundreds would only be clutter
+            shown.update(wish)
+    spare = [leaf for leaf in dict.fromkeys(beside + shared) if leaf not in shown]
     placed = shown.union(spare)
     inside: dict[Group, list[Tensor]] = {}
     for leaf in (leaf for leaf in leaves if leaf not in placed):
@@ -100,11 +102,6 @@ def _folded_leaves(
         fold.nodes[:0] = absorbed
     rest = [_merged(spare)] if len(spare) > 1 else spare
     return [leaf for leaf in leaves if leaf in shown] + rest
-
-
-def _is_in_view(leaf: Tensor, users: list[Group]) -> bool:
-    """Whether a leaf belongs to no single fold: a shown node uses it, or it is a shared weight."""
-    return not all(user.folded for user in users) or (leaf.requires_grad and len(users) > 1)
 
 
 def _milestones(groups: list[Group], names: Names, count: int) -> list[Group]:

@@ -81,21 +81,31 @@ def _given_names(
     for name, value in entries:
         if isinstance(value, Tensor):
             found.setdefault(value, name)
+    copies = _name_copies(nodes, entries, found)
+    return {node: found[node] for node in nodes if found.get(node) and node not in copies}, copies
+
+
+def _name_copies(
+    nodes: Sequence[Tensor], entries: list[tuple[str, Any]], found: dict[Tensor, str]
+) -> dict[Tensor, Tensor]:
+    """Name each constant after the data that it equals, and map any further copy to the first."""
     constants = defaultdict(list)
     for node in nodes:
         if node.ndim and not node.requires_grad and node not in found:
             constants[node.shape, _glimpse(node._value)].append(node)
+    shapes, present = {shape for shape, _ in constants}, set(nodes)
     copies: dict[Tensor, Tensor] = {}
     for name, value in entries:
-        array = _numbers(value)
+        array = _numbers(value) if value.shape in shapes else None
         if array is None:
             continue
         alike = constants.get((array.shape, _glimpse(array)), ())
         same = [node for node in alike if node not in found and _is_copy(node, array)]
-        if same:
-            found |= dict.fromkeys(same, name)
-            copies |= {node: same[0] for node in same[1:] if node.dtype == same[0].dtype}
-    return {node: found[node] for node in nodes if found.get(node) and node not in copies}, copies
+        found |= dict.fromkeys(same, name)
+        if isinstance(value, Tensor) and value in present:
+            same.insert(0, value)
+        copies |= {x: same[0] for x in same[1:] if x.dtype.kind == same[0].dtype.kind}
+    return copies
 
 
 def _numbers(data: Any) -> Array | None:
@@ -104,7 +114,7 @@ def _numbers(data: Any) -> Array | None:
         return None if data.requires_grad else data._value
     try:
         return as_array(data)
-    except TypeError:
+    except (TypeError, ValueError, RuntimeError):  # text, or another library's tensor
         return None
 
 

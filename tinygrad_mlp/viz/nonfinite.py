@@ -142,7 +142,21 @@ def _forward_origin(nodes: Sequence[Tensor], ends: list[Tensor], spoiled: set[Te
                     blamed[parent], inherited = blamed.get(parent, False) | entries, True
         if not inherited:
             origins.append(Origin(node, blamed[node]))
-    return origins[-1]
+    return _hidden_cause(nodes, origins[-1], spoiled) or origins[-1]
+
+
+def _hidden_cause(nodes: Sequence[Tensor], origin: Origin, spoiled: set[Tensor]) -> Origin | None:
+    """An earlier overflow that reached `origin` as a finite number, as in log(1 / inf)."""
+    makers = [x for x in nodes if x in spoiled and x.op and spoiled.isdisjoint(x.parents)]
+    feeding = {origin.node: origin.entries}
+    for node in reversed(nodes):
+        if not makers or node is makers[0]:
+            break
+        for position, parent in enumerate(node.parents if node in feeding else ()):
+            entries = np.broadcast_to(_feeding(node, position, feeding[node]), parent.shape)
+            feeding[parent] = feeding.get(parent, False) | entries
+    causes = (Origin(x, feeding[x] & _bad(x._value)) for x in makers if x in feeding)
+    return next((cause for cause in causes if cause.entries.any()), None)
 
 
 def _feeding(node: Tensor, position: int, entries: Any) -> Any:

@@ -59,7 +59,8 @@ class Text:
         return name, ATOM if re.fullmatch(r"[\w.\[\]']+", name) else COMPARISON
 
     def derivative(self, of: str, by: str) -> Piece:
-        top, bottom = (n if re.fullmatch(r"[^\W\d][\w\[\]']*", n) else f"({n})" for n in (of, by))
+        plain = r"(?!d\w)[^\W\d][\w\[\]']*"  # d(dy), not ddy
+        top, bottom = (n if re.fullmatch(plain, n) else f"({n})" for n in (of, by))
         return f"d{top}/d{bottom}", FRACTION
 
     def write(self, term: Term, at_least: int = COMPARISON) -> str:
