@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import tinygrad_mlp as tm
+from tests.ops.case import leaves
+from tests.ops.cases import ALL_CASES
 from tinygrad_mlp import Tensor, nn
+from tinygrad_mlp.autograd.op import OPS
 from tinygrad_mlp.nn import functional as F
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -63,6 +66,17 @@ def test_what_does_harm_comes_before_what_does_none():
     assert tm.find_nonfinite(guarded.log().sum()).op == "log"
     assert tm.find_nonfinite(tm.where(x > 0, x.sqrt(), (x + 1).log()).sum()).op == "log"
     assert tm.find_nonfinite(x.sqrt()[1] + (x / (x + 1))[0]).op == "divide"
+
+
+def test_an_overflow_is_followed_back_through_every_op():
+    for case in (case for case in ALL_CASES if OPS[case.op].differentiable):
+        for seed, kind in [(0, "any"), (3, "any"), (1, "scalar")]:
+            arrays, keywords = case.example(seed, kind)
+            overflow = variable(1000.0).exp().named("overflow")
+            inputs = [x + 1 / overflow if x.requires_grad else x for x in leaves(arrays)]
+            out = case.function(*inputs, **keywords)
+            assert tm.find_nonfinite((out * 0).log().sum()).op in ("exp", "log"), case
+            assert tm.find_nonfinite(out.sum()).name == "overflow", case
 
 
 def test_a_nan_in_the_data():
