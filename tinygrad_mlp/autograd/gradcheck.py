@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,44 +15,58 @@ from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.functions.shapes import concatenate
 from tinygrad_mlp.autograd.inplace import assign
 from tinygrad_mlp.autograd.mode import switched
+from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.autograd.tensor import Tensor
 
-_Function = Callable[[Sequence[Any]], Tensor]
-_STEPS = (1e-5, 1e-7, 1e-3, 1e-9)  # tried in turn: no one step suits every scale
-_ROUNDING = 8 * float(np.finfo(np.float64).eps)
+_Points = dict[int, Array]  # the inputs that vary, by position
+_Variables = dict[int, Tensor]
+_Function = Callable[[_Variables], Tensor]
+_STEPS = (1e-5, 1e-3, 1e-7, 1e-1, 1e-9)  # tried in turn: no one step suits every function
+_NEGLIGIBLE = 1e-6  # a derivative this small may be rounding error around a true 0
 
 
 def gradcheck(fn: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float = 1e-5) -> bool:
     """Check `fn`'s derivatives up to `order`, or raise AssertionError with the place that differs.
 
     It runs in float64, with a random incoming gradient, at every entry of every float input.
-    Integer and boolean arrays are passed through. The inputs are not changed.
+    Integer and boolean arrays are held fixed, and so is a Tensor that needs no gradient if
+    another one does. The inputs are not changed.
 
     >>> gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0]), order=2)
     True
     """
     if order < 1:
         raise ValueError(f"gradcheck: order is 1 or more, not {order}")
-    points = [_as_point(x) for x in inputs]
-    if not any(map(_varies, points)):
+    chosen = any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+    arrays = [_as_point(x) for x in inputs]
+    varied = [
+        position
+        for position, x in enumerate(inputs)
+        if arrays[position].dtype.kind == "f"
+        and not (chosen and isinstance(x, Tensor) and not x.requires_grad)
+    ]
+    if not varied:
         raise ValueError(
             "gradcheck needs at least one float input. Convert one with astype(float)."
         )
+    points = {position: arrays[position] for position in varied}
     draws = random.state.numpy()
 
-    def function(arguments: Sequence[Any]) -> Tensor:
+    def function(variables: _Variables) -> Tensor:
         assign(random.state, draws)  # so that dropout is the same function in every call
-        result = fn(*arguments)
+        given = enumerate(arrays)
+        result = fn(*[variables[at].copy() if at in variables else Tensor(x) for at, x in given])
         parts = result if isinstance(result, tuple | list) else None
         return as_tensor(result) if parts is None else concatenate(parts, axis=None)
 
     generator = np.random.default_rng(0)
     current: _Function = function
     with switched(recording=True):
+        size = np.nan_to_num(np.abs(function(_variables(points)).numpy()), posinf=0).sum()
         for level in range(1, order + 1):
             weights = generator.uniform(0.5, 1.5, current(_variables(points)).shape)
             weights *= generator.choice([-1, 1], weights.shape)
-            _compare(current, points, weights, level, rtol)
+            _compare(current, points, weights, level, rtol, size if level > 1 else 0)
             current = _derivative(current, weights)
     return True
 
@@ -61,66 +76,92 @@ def _as_point(x: Any) -> Array:
     return array.astype(np.float64 if array.dtype.kind == "f" or type(x) is int else array.dtype)
 
 
-def _varies(point: Any) -> bool:
-    return bool(point.dtype.kind == "f")
-
-
-def _variables(points: Sequence[Array]) -> list[Tensor]:
-    return [Tensor(point, requires_grad=_varies(point)) for point in points]
+def _variables(points: _Points) -> _Variables:
+    return {position: Tensor(point, requires_grad=True) for position, point in points.items()}
 
 
 def _derivative(function: _Function, weights: Array) -> _Function:
-    def gradients(arguments: Sequence[Tensor]) -> Tensor:
-        varied = [x for x in arguments if _varies(x)]
-        found = grad(function(arguments), varied, weights, create_graph=True, allow_unused=True)
+    def gradients(variables: _Variables) -> Tensor:
+        output = function(variables)
+        found = grad(output, variables.values(), weights, create_graph=True, allow_unused=True)
         return concatenate(found, axis=None)
 
     return gradients
 
 
 def _compare(
-    function: _Function, points: list[Array], weights: Array, level: int, rtol: float
+    function: _Function, points: _Points, weights: Array, level: int, rtol: float, size: float
 ) -> None:
+    """`size` is that of the values that `function`, if it is a derivative, was computed from."""
     variables = _variables(points)
-    output = function(variables)
-    for position, (point, variable) in enumerate(zip(points, variables, strict=True)):
-        if not _varies(point):
-            continue
-        exact = grad(output, variable, weights, allow_unused=True).numpy()
+    gradients = grad(function(variables), variables.values(), weights, allow_unused=True)
+    for (position, point), gradient in zip(points.items(), gradients, strict=True):
+        exact = gradient.numpy()
+        largest = np.abs(exact).max(initial=0)
         for place in np.ndindex(point.shape):
-            estimates, floor = [], np.inf
-            for step in _STEPS:
-                estimate, noise = _difference(function, points, position, place, step, weights)
-                estimates.append(estimate)
-                floor = min(floor, noise)  # a noisier step must not excuse a mismatch
-                if abs(exact[place] - estimate) <= rtol * abs(estimate) + floor < np.inf:
-                    break
+            at = partial(_moved, function, points, position, place)
+            centre, claimed = point.item(place), exact.item(place)
+            estimate, doubt = _best_estimate(at, centre, weights, claimed, rtol)
+            if doubt:  # a slope such as 1 - tanh² carries the rounding error of larger numbers
+                doubt += 1e-10 * size * max(1, abs(centre)) ** -level
+            if not abs(claimed - estimate) <= rtol * abs(estimate) + doubt < np.inf:
+                verdict = "Either a rule is wrong, or the function is not smooth at this point."
+            elif doubt > 0.01 * largest and largest > _NEGLIGIBLE:
+                verdict = "That is too rough to judge. Check at a point where less is rounded away."
             else:
-                raise AssertionError(
-                    f"gradcheck: derivative of order {level} differs at input {position}, index "
-                    f"{place}, value {point[place]:.6g}: autodiff gives {exact[place]:.8g} and "
-                    f"finite differences give {estimates[0]:.8g}. Either a rule is wrong, or the "
-                    "function is not smooth at this point."
-                )
+                continue
+            raise AssertionError(
+                f"gradcheck: derivative of order {level} at input {position}, index {place}, value "
+                f"{centre:.6g}: autodiff gives {claimed:.8g} and finite differences "
+                f"give {estimate:.8g} ± {doubt:.2g}. {verdict}"
+            )
+
+
+def _moved(
+    function: _Function, points: _Points, position: int, place: Shape, value: float
+) -> Array:
+    """The output with one entry of one input set to `value`."""
+    point = points[position].copy()
+    point[place] = value
+    return function(_variables(points | {position: point})).numpy()
+
+
+def _best_estimate(
+    at: Callable[[float], Array], centre: float, weights: Array, exact: float, rtol: float
+) -> tuple[float, float]:
+    """The first estimate that clearly confirms `exact`, or else the surest, with its doubt."""
+    scales = dict.fromkeys([max(1, abs(centre)), abs(centre) or 1])
+    found: list[tuple[int, float, float]] = []
+    for step in [step * scale for scale in scales for step in _STEPS]:
+        estimate, least, most = _difference(at, centre, step, weights)
+        flat = not found and exact == estimate == 0 and most < _NEGLIGIBLE
+        if flat or abs(exact - estimate) + least < rtol * abs(estimate):
+            return estimate, 0
+        # How far the estimate moves with the step shows the error that rounding does not explain.
+        others = (_difference(at, centre, step * ratio, weights)[0] for ratio in (0.61, 1.73))
+        doubt = most + 3 * sum(abs(other - estimate) for other in others)
+        # A sharp estimate beats a vague one, and that beats a step that changed nothing.
+        rank = 0 if doubt < 0.01 * abs(estimate) else 1 if abs(estimate) > 0 else 2
+        found.append((rank, np.inf if np.isnan(doubt) else doubt, estimate))
+    _, doubt, estimate = min(found)
+    return estimate, doubt
 
 
 def _difference(
-    function: _Function,
-    points: list[Array],
-    position: int,
-    place: tuple[int, ...],
-    step: float,
-    weights: Array,
-) -> tuple[float, float]:
-    """A central difference of the weighted output, and a bound on its rounding error."""
-    moved = [point.copy() for point in points]
-    centre = points[position][place]
-    step *= max(1, abs(centre))
-    outputs = []
-    for shifted in (centre + step, centre - step):
-        moved[position][place] = shifted
-        outputs.append(function(_variables(moved)).numpy().astype(np.float64))
-    above, below = outputs
-    changed = above != below
-    rounding = _ROUNDING * np.abs(above[np.isfinite(above)]).sum() / step
-    return float(((above - below)[changed] * weights[changed]).sum() / (2 * step)), float(rounding)
+    at: Callable[[float], Array], centre: float, step: float, weights: Array
+) -> tuple[float, float, float]:
+    """A central difference of the weighted output, and two bounds on its rounding error.
+
+    The first counts the entries that moved. The second counts all: a change may be rounded away.
+    """
+    high, low = centre + step, centre - step
+    with np.errstate(all="ignore"):
+        try:
+            above, below = np.stack([at(high), at(low)]).reshape(2, *weights.shape)
+        except ValueError:  # the step left the function's domain, or changed the output's shape
+            return np.nan, np.nan, np.nan
+        unit = 8 * np.finfo(above.dtype if above.dtype.kind == "f" else float).eps.item() / step
+        above, below = np.asarray(above, float), np.asarray(below, float)
+        moved = (above != below) & ~(np.isnan(above) & np.isnan(below))
+        least, most = (unit * np.abs(above[part]).sum() for part in (moved, np.isfinite(above)))
+        return (above[moved] - below[moved]) @ weights[moved] / (high - low), least, most

@@ -13,13 +13,18 @@ Axis: TypeAlias = int | Sequence[int] | None
 
 def one_axis(name: str, axis: Any, shape: Shape, added: int = 0) -> int:
     """`axis` counted from the front, in an array that has `added` more axes than `shape`."""
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise TypeError(f"{name}: an axis is an integer, not {axis!r}")
+    if type(axis) is not int and not _is_integer(axis):
+        fix = f" To compare two arrays, use tm.{name}imum." if name in ("max", "min") else ""
+        raise TypeError(f"{name}: an axis is an integer, not {axis!r:.60}.{fix}")
     position, ndim = operator.index(axis), len(shape) + added
     if not -ndim <= position < ndim:
         fix = f"Use one from {-ndim} to {ndim - 1}." if ndim else "A scalar has no axes."
         raise np.exceptions.AxisError(f"{name}: shape {shape} has no axis {position}. {fix}")
     return position % ndim
+
+
+def _is_integer(x: Any) -> bool:
+    return getattr(x, "shape", None) == () and x.dtype.kind in "iu"
 
 
 def axes_in_order(name: str, axis: Any, shape: Shape, added: int = 0) -> Shape:
@@ -34,6 +39,8 @@ def sorted_axes(name: str, axis: Axis, shape: Shape) -> Shape:
     """`axis` as a sorted tuple. None means every axis."""
     if axis is None:
         return tuple(range(len(shape)))
+    if type(axis) is int:
+        return (one_axis(name, axis, shape),)
     return tuple(sorted(axes_in_order(name, axis, shape)))
 
 

@@ -1,0 +1,73 @@
+"""An error names the op, the shapes or the value, and the fix."""
+
+import numpy as np
+import pytest
+
+import tinygrad_mlp as tm
+from tests.autograd.support import leaf
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: x + np.ones(2), ValueError, r"add of shapes \(2, 3\) and \(2,\).*\[:, None\]"),
+        (lambda x: x * x.T, ValueError, r"multiply of shapes \(2, 3\) and \(3, 2\)"),
+        (lambda x: x @ x, ValueError, r"matmul of shapes \(2, 3\) and \(2, 3\).*\.T"),
+        (lambda x: x.reshape(4), ValueError, r"reshape of shape \(2, 3\).*same number"),
+        (lambda x: x.sum(2), np.exceptions.AxisError, r"sum: shape \(2, 3\) has no axis 2"),
+        (lambda x: x.sum((0, 0)), ValueError, "repeats an axis"),
+        (lambda x: x.max(x), TypeError, "max: an axis is an integer"),
+        (lambda x: x[:0].max(), ValueError, r"max of shape \(0, 3\).*at least one"),
+        (lambda x: x[5], IndexError, r"index of shape \(2, 3\).*5"),
+        (lambda x: x[[0, 7]], IndexError, "7"),
+        (lambda x: x[0.5], IndexError, r"astype\(int\)"),
+        (lambda x: x[np.ones(3, bool)], IndexError, r"mask of shape \(3,\)"),
+        (lambda x: x.transpose(0, 1), ValueError, r"x\.T"),
+        (lambda x: x[None].transpose(1, 2), ValueError, "swapaxes"),
+        (lambda x: x.squeeze(0), ValueError, "not of size 1"),
+        (lambda x: tm.concatenate([x, x.T]), ValueError, r"\(2, 3\) and \(3, 2\)"),
+        (lambda x: tm.stack([]), ValueError, "empty"),
+        (lambda x: x.split(2, axis=1), ValueError, "does not divide"),
+        (lambda x: tm.einsum("ij,jk", x, x), ValueError, "'j' differ in size"),
+        (lambda x: np.tensordot(x, x, 1), ValueError, "tensordot.*differ in size"),
+        (lambda x: np.average(x, weights=[1, 2]), ValueError, r"weights of shape \(2,\)"),
+        (lambda x: x + "1", TypeError, "real numbers"),
+        (lambda x: x.item(), ValueError, r"shape \(2, 3\) is not one number"),
+        (lambda x: x.backward(), ValueError, r"shape \(2, 3\).*\.sum\(\)"),
+        (lambda x: x.backward(np.ones(3)), ValueError, r"\(3,\).*\(2, 3\)"),
+        (lambda x: x.detach().sum().backward(), tm.GraphError, "requires_grad=True"),
+        (lambda x: setattr(x, "grad", 0), ValueError, "None to clear"),
+        (lambda x: np.median(x), TypeError, r"np\.median.*custom_op"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call(leaf(np.ones((2, 3))))
+
+
+@pytest.mark.parametrize(
+    ("habit", "spelling"),
+    [
+        (lambda x: x.sum(dim=0), "axis="),
+        (lambda x: x.mean(0, keepdim=True), "keepdims="),
+        (lambda x: x.softmax(dim=1), "axis="),
+        (lambda x: x.argmax(dim=1), "axis="),
+        (lambda x: x.var(unbiased=True), "ddof=1"),
+        (lambda x: x.norm(p=1), "ord="),
+        (lambda x: tm.stack([x], dim=0), "axis="),
+        (lambda x: x.flatten(start_dim=1), r"reshape\(len"),
+        (lambda x: x.sum().backward(retain_graph=True), "survives"),
+        (lambda x: x.sum().backward(create_graph=True), r"tm\.grad"),
+        (lambda x: tm.grad(x, x, grad_outputs=x), "grad_output="),
+        (lambda x: tm.zeros(2, device="cpu"), "CPU"),
+        (lambda x: x.view(-1), "reshape"),
+        (lambda x: x.to("cpu"), "astype"),
+        (lambda x: x.unsqueeze(0), "expand_dims"),
+        (lambda x: x.permute(1, 0), "transpose"),
+        (lambda x: x.clone(), "copy"),
+        (lambda x: x.data.zero_(), "None"),
+    ],
+)
+def test_a_pytorch_habit_gets_our_spelling(habit, spelling):
+    with pytest.raises((TypeError, AttributeError), match=spelling):
+        habit(leaf(np.ones((2, 3))))
