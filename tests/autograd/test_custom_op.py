@@ -9,7 +9,10 @@ from tests.autograd.support import assert_close, gradient, leaf
 from tinygrad_mlp import GraphError
 
 hypot = tm.custom_op(
-    np.hypot, lambda g, out, a, b: g * a / out, lambda g, out, a, b: g * b / out, name="hypot"
+    lambda a, b: np.sqrt(a * a + b * b),
+    lambda g, out, a, b: g * a / out,
+    lambda g, out, a, b: g * b / out,
+    name="hypot",
 )
 
 

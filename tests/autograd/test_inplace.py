@@ -160,10 +160,16 @@ def repeats_an_index(x):
     return h
 
 
-@pytest.mark.parametrize(
-    "function",
-    [clears_negatives, uses_both_versions, fills_a_buffer, reverses_itself, repeats_an_index],
-)
+ASSIGNMENTS = [
+    clears_negatives,
+    uses_both_versions,
+    fills_a_buffer,
+    reverses_itself,
+    repeats_an_index,
+]
+
+
+@pytest.mark.parametrize("function", ASSIGNMENTS)
 @pytest.mark.parametrize("shape", [(3,), (3, 2)])
 def test_recorded_assignment(function, shape):
     x = np.linspace(-1, 2, np.prod(shape)).reshape(shape)
