@@ -6,7 +6,7 @@ import pytest
 import tinygrad_mlp as tm
 
 # Gives the test `run`, which wraps a function.
-both_modes = pytest.mark.parametrize("run", [lambda f: f], ids=["eager"])
+both_modes = pytest.mark.parametrize("run", [lambda f: f, tm.jit], ids=["eager", "compiled"])
 
 
 def value_and_gradient(run, function, x, *constants):
