@@ -6,7 +6,7 @@ from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value, masked
 from tinygrad_mlp.autograd.ops.elementwise import cast
 from tinygrad_mlp.autograd.ops.indexing import ARRAY, gather, scatter_add
 from tinygrad_mlp.autograd.ops.products import as_rows
-from tinygrad_mlp.autograd.ops.reductions import mean
+from tinygrad_mlp.autograd.ops.reductions import mean, total
 
 
 def _linear(x: Value, weight: Value, bias: Value = None) -> Value:
@@ -25,7 +25,7 @@ linear = Op(
     _linear,
     _linear_input_rule,
     lambda g, out, x, weight, *bias: as_rows(g).T @ as_rows(x),
-    lambda g, out, x, weight, bias: g,
+    lambda g, out, x, weight, bias: g if g.ndim != 2 else total(g, axis=(0,), keepdims=False),
 )
 
 
