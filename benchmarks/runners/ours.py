@@ -1,0 +1,152 @@
+"""tinygrad_mlp, through each of its interfaces."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import tinygrad_mlp as tm
+from benchmarks import workloads
+from benchmarks.runners import Job, batches
+from benchmarks.workloads import CHECKED_STEPS, LEARNING_RATE, Workload
+from tinygrad_mlp import Tensor, nn, optim
+from tinygrad_mlp.nn import functional as F
+
+
+def _second_derivative(function: Any, x: Any) -> Tensor:
+    x = Tensor(x, requires_grad=True)
+    slope = tm.grad(function(x).sum(), x, create_graph=True)
+    return tm.grad(slope.sum(), x, create_graph=True)
+
+
+OPS = SimpleNamespace(
+    **{
+        name: getattr(F, name)
+        for name in (*workloads.ACTIVATIONS, "linear", "dropout", "embedding")
+    },
+    softmax=tm.softmax,
+    largest=lambda x: x.max(-1),
+    layer_norm=lambda x, gain, bias: F.layer_norm(x, gain.shape, gain, bias),
+    batch_norm=lambda x, gain, bias: F.batch_norm(x, None, None, gain, bias, training=True),
+    second_derivative=_second_derivative,
+)
+LOSSES = {
+    "cross_entropy": nn.CrossEntropyLoss,
+    "mse": nn.MSELoss,
+    "l1": nn.L1Loss,
+    "huber": nn.HuberLoss,
+    "bce_with_logits": nn.BCEWithLogitsLoss,
+    "hinge": nn.HingeLoss,
+    "logistic": nn.LogisticLoss,
+}
+
+
+class Custom(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        self.function = workload.model
+        self.weights = {name: nn.Parameter(x) for name, x in workload.weights().items()}
+
+    def forward(self, x: Any) -> Tensor:
+        return self.function(OPS, self.weights, x)
+
+
+def model_for(workload: Workload) -> nn.Module:
+    if not workload.sizes:
+        return Custom(workload)
+    model = nn.MLP(workload.sizes, workload.activation).astype(workload.dtype)
+    model.load_state_dict(dict(zip(model.state_dict(), workload.weights().values(), strict=True)))
+    return model
+
+
+def _parts(workload: Workload) -> tuple[nn.Module, nn.Module, optim.Optimizer]:
+    model = model_for(workload)
+    optimizer = workloads.optimizer_from(optim, workload.optimizer)(
+        model.parameters(), LEARNING_RATE
+    )
+    return model, LOSSES[workload.loss](), optimizer
+
+
+def step_for(workload: Workload) -> Any:
+    model, loss_fn, optimizer = _parts(workload)
+
+    def step(x: Any, y: Any) -> Tensor:
+        optimizer.zero_grad()
+        loss = loss_fn(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def _loop(wrap: Any, workload: Workload) -> Job:
+    step, data = wrap(step_for(workload)), batches(workload.data(), workload.batch)
+
+    def epoch() -> None:
+        for x, y in data:
+            step(x, y)
+
+    return Job(np.mean([step(*batch).item() for batch in data[:CHECKED_STEPS]]), epoch, len(data))
+
+
+train_eager, train_jit = partial(_loop, lambda step: step), partial(_loop, tm.jit)
+
+
+def train_fit(workload: Workload, validation: float | None = None) -> Job:
+    """Shuffled, and with everything that a call of `fit` does, such as checking the data."""
+    fit = partial(tm.fit, *_parts(workload), batch_size=workload.batch, progress=False)
+    X, y = workload.data()
+    rows, epochs = CHECKED_STEPS * workload.batch, 5
+    (loss,) = fit((X[:rows], y[:rows]), 1, shuffle=False).train_loss
+    held_out = (X[: len(X) // 10], y[: len(X) // 10]) if validation else None
+    return Job(loss, partial(fit, (X, y), epochs, validation=held_out), epochs * workload.steps)
+
+
+train_validated = partial(train_fit, validation=0.1)
+
+
+def _scalar(wrap: Any) -> Job:
+    weights, inputs = (
+        [Tensor(x, requires_grad=True) for x in xs] for xs in workloads.scalar_values()
+    )
+
+    @wrap
+    def run() -> None:
+        for leaf in weights + inputs:
+            leaf.grad = None
+        workloads.scalar_neurons(weights, inputs).backward()
+
+    run()
+    return Job(weights[0].grad.item(), run)
+
+
+scalar_eager, scalar_jit = partial(_scalar, lambda run: run), partial(_scalar, tm.jit)
+
+
+def predict(workload: Workload, rows: int) -> Job:
+    run = partial(tm.predict, model_for(workload), workloads.rows_for(workload, rows))
+    return Job(float(np.abs(run()).mean()), run)
+
+
+def derivative(workload: Workload, kind: str) -> Job:
+    model, x = model_for(workload), Tensor(workloads.rows_for(workload, 1)[0], requires_grad=True)
+    run = {
+        "grad": lambda: tm.grad(model(x).sum(), x),
+        "jacobian": partial(tm.jacobian, model, x.numpy()),
+        "hessian": partial(tm.hessian, lambda x: (model(x) ** 2).sum(), x.numpy()),
+    }[kind]
+    return Job(float(np.abs(run()).sum()), run)
+
+
+def checkpoint(workload: Workload) -> Job:
+    model, folder = model_for(workload), tempfile.TemporaryDirectory()
+
+    def run() -> None:
+        tm.save(Path(folder.name) / "model", model)
+        tm.load(Path(folder.name) / "model", model)
+
+    run()
+    return Job(float(sum(np.abs(p.numpy()).sum() for p in model.parameters())), run)

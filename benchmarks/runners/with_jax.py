@@ -1,0 +1,137 @@
+"""JAX, at its best: data already on the device, buffers donated, and no wait between steps."""
+
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.runners import Job, batches
+from benchmarks.workloads import CHECKED_STEPS, LEARNING_RATE, Workload
+
+
+def _normalised(axis: int, x: Any, gain: Any, bias: Any) -> Any:
+    centred = x - x.mean(axis, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(axis, keepdims=True) + 1e-5) * gain + bias
+
+
+def _ops(t: Any = 0) -> SimpleNamespace:
+    def dropout(x: Any, p: float) -> Any:
+        key = jax.random.fold_in(jax.random.key(x.shape[1]), t)
+        return jnp.where(jax.random.bernoulli(key, 1 - p, x.shape), x / (1 - p), 0)
+
+    def second_derivative(function: Any, x: Any) -> Any:
+        return jax.grad(lambda x: jax.grad(lambda x: function(x).sum())(x).sum())(x)
+
+    activations = {name: getattr(jax.nn, name) for name in (*workloads.ACTIVATIONS, "softmax")}
+    return SimpleNamespace(
+        **activations | {"gelu": partial(jax.nn.gelu, approximate=False)},
+        linear=lambda x, weight, bias: x @ weight + bias,
+        embedding=lambda x, table: table[x],
+        largest=lambda x: x.max(-1),
+        layer_norm=partial(_normalised, -1),
+        batch_norm=partial(_normalised, 0),
+        dropout=dropout,
+        second_derivative=second_derivative,
+    )
+
+
+LOSSES = {
+    "cross_entropy": lambda z, y: -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], 1),
+    "mse": lambda z, y: (z - y) ** 2,
+    "l1": lambda z, y: abs(z - y),
+    "huber": lambda z, y: jnp.where(abs(z - y) < 1, (z - y) ** 2 / 2, abs(z - y) - 0.5),
+    "bce_with_logits": lambda z, y: jax.nn.softplus(z) - z * y,
+    "hinge": lambda z, y: jax.nn.relu(1 - z * y),
+    "logistic": lambda z, y: jax.nn.softplus(-z * y),
+}
+BUFFERS = {"sgd": 0, "adam": 2, "adamw": 2}
+
+
+def _update(optimizer: str, p: Any, g: Any, buffers: list[Any], t: Any) -> tuple[Any, list[Any]]:
+    if optimizer in ("momentum", "nesterov"):
+        buffers = [0.9 * buffers[0] + g]
+        g = buffers[0] if optimizer == "momentum" else g + 0.9 * buffers[0]
+    elif optimizer == "adagrad":
+        buffers = [buffers[0] + g * g]
+        g = g / (jnp.sqrt(buffers[0]) + 1e-10)
+    elif optimizer == "rmsprop":
+        buffers = [0.99 * buffers[0] + 0.01 * g * g]
+        g = g / (jnp.sqrt(buffers[0]) + 1e-8)
+    elif optimizer != "sgd":
+        m, v = buffers = [0.9 * buffers[0] + 0.1 * g, 0.999 * buffers[1] + 0.001 * g * g]
+        t = t.astype(p.dtype)
+        g = m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+        g = g + 0.01 * p if optimizer == "adamw" else g
+    return p - LEARNING_RATE * g, buffers
+
+
+def _weights(workload: Workload) -> dict[str, Any]:
+    jax.config.update("jax_enable_x64", workload.dtype == "float64")
+    weights = workload.weights().items()
+    return {name: jnp.array(x.T if name.endswith("weight") else x) for name, x in weights}
+
+
+def step_for(workload: Workload) -> tuple[Any, Any]:
+    """The step, and the state to start from."""
+
+    def step(state: Any, batch: Any) -> tuple[Any, Any]:
+        weights, buffers, t = state
+        loss, grads = jax.value_and_grad(
+            lambda w: LOSSES[workload.loss](workload.model(_ops(t), w, batch[0]), batch[1]).mean()
+        )(weights)
+        new = {
+            k: _update(workload.optimizer, p, grads[k], buffers[k], t + 1)
+            for k, p in weights.items()
+        }
+        return ({k: x[0] for k, x in new.items()}, {k: x[1] for k, x in new.items()}, t + 1), loss
+
+    weights, count = _weights(workload), BUFFERS.get(workload.optimizer, 1)
+    buffers = {name: [jnp.zeros_like(p) for _ in range(count)] for name, p in weights.items()}
+    return step, (weights, buffers, jnp.int32(0))
+
+
+def train_jit(workload: Workload) -> Job:
+    step, state = step_for(workload)
+    step = jax.jit(step, donate_argnums=0)
+    data = jax.device_put(batches(workload.data(), workload.batch))
+
+    def run(data: Any) -> list[Any]:
+        nonlocal state
+        losses = []
+        for batch in data:
+            state, loss = step(state, batch)
+            losses.append(loss)
+        loss.block_until_ready()
+        return losses
+
+    return Job(float(np.mean(run(data[:CHECKED_STEPS]))), partial(run, data), len(data))
+
+
+def train_scan(workload: Workload) -> Job:
+    """A whole epoch in one call, over batches that are already in order."""
+    step, state = step_for(workload)
+    epoch = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
+    data = [
+        jnp.array(a.reshape(workload.steps, workload.batch, *a.shape[1:])) for a in workload.data()
+    ]
+
+    def run() -> Any:
+        nonlocal state
+        state, losses = epoch(state, data)
+        return losses.block_until_ready()
+
+    return Job(float(run()[:CHECKED_STEPS].mean()), run, workload.steps)
+
+
+def predict(workload: Workload, rows: int) -> Job:
+    weights, X = _weights(workload), workloads.rows_for(workload, rows)
+    forward = jax.jit(partial(workload.model, _ops()))
+
+    def run() -> np.ndarray:
+        return np.asarray(forward(weights, X))
+
+    return Job(float(np.abs(run()).mean()), run)

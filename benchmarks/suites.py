@@ -1,0 +1,169 @@
+"""Which runners meet on which workload, and the ratio that each meeting should reach."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks import fresh, growth, workloads
+from benchmarks.timing import Processes
+from benchmarks.workloads import Workload
+
+NAMES = {
+    "with_jax.train_jit": "JAX jit",
+    "with_jax.train_scan": "JAX scan",
+    "with_jax": "JAX jit",
+    "with_torch": "PyTorch",
+    "with_sklearn": "scikit-learn",
+    "with_micrograd": "micrograd",
+}
+JAX_JIT, JAX_SCAN, TORCH = "with_jax.train_jit", "with_jax.train_scan", "with_torch.train"
+TARGETS = {  # for fit, jit and eager
+    "tiny": (4, 5, 2.5),
+    "tabular": (2, 2, 1.5),
+    "mnist": (1.4, 1.5, 1),
+    "wide": (1.1, 1.1, 0.9),
+}
+
+
+class Row(NamedTuple):
+    interface: str
+    workload: str
+    ours: float
+    peer: str
+    theirs: float
+    target: float | None
+    floor: float | None = None  # seconds at the arithmetic peak
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+
+@dataclass
+class Bench:
+    processes: Processes
+    peak: float
+    seed: int
+    count: int
+    only: str
+
+    def chosen(self, candidates: list[Workload]) -> list[Workload]:
+        return [workload for workload in candidates if self.only in workload.name]
+
+    def floor(self, workload: Workload) -> float:
+        return workload.flops / self.peak * (2 if workload.dtype == "float64" else 1)
+
+
+def _row(
+    interface: str,
+    name: str,
+    times: dict[str, float],
+    ours: str,
+    peers: list[str],
+    target: float | None,
+    floor: float | None = None,
+) -> Row:
+    """Ours against the fastest of the peers."""
+    fastest = min(peers, key=times.__getitem__)
+    peer = NAMES.get(fastest) or NAMES[fastest.partition(".")[0]]
+    return Row(interface, name, times[f"ours.{ours}"], peer, times[fastest], target, floor)
+
+
+def standard(bench: Bench) -> Iterator[Row]:
+    peers = [JAX_JIT, JAX_SCAN, TORCH, "with_sklearn.train"]
+    ours = [f"ours.train_{way}" for way in ("fit", "validated", "jit", "eager")]
+    for workload in bench.chosen(workloads.standard()):
+        times, floor = bench.processes.compare(ours + peers, workload), bench.floor(workload)
+        name, (fit, jit, eager) = workload.name, TARGETS[workload.name]
+        yield _row("fit", name, times, "train_fit", peers, fit, floor)
+        yield _row("fit, validated", name, times, "train_validated", peers, None)
+        yield _row("jit", name, times, "train_jit", [JAX_JIT, TORCH], jit, floor)
+        yield _row("eager", name, times, "train_eager", [TORCH], eager, floor)
+    for workload in bench.chosen([workloads.pinn()]):
+        times = bench.processes.compare([*ours[2:], JAX_JIT, TORCH], workload)
+        yield _row("jit", "pinn", times, "train_jit", [JAX_JIT, TORCH], 2)
+        yield _row("eager", "pinn", times, "train_eager", [TORCH], 1.5)
+    if bench.only in "scalar":
+        peers = ["with_torch.scalar", "with_micrograd.scalar"]
+        times = bench.processes.compare(["ours.scalar_jit", "ours.scalar_eager", *peers])
+        yield _row("jit", "scalar", times, "scalar_jit", peers, 300)
+        yield _row("eager", "scalar", times, "scalar_eager", peers, 2)
+
+
+def _other_shapes(bench: Bench, candidates: list[Workload]) -> Iterator[Row]:
+    for workload in bench.chosen(candidates):
+        tolerance = 0.05 if workload.random_masks else 5e-3
+        times = bench.processes.compare(
+            ["ours.train_jit", JAX_JIT, TORCH], workload, tolerance=tolerance
+        )
+        target = 2 if workload.flops < 1e7 else 1.2 if workload.flops < 1e9 else 1
+        yield _row(
+            "jit",
+            workload.name,
+            times,
+            "train_jit",
+            [JAX_JIT, TORCH],
+            target,
+            bench.floor(workload),
+        )
+
+
+def random(bench: Bench) -> Iterator[Row]:
+    return _other_shapes(bench, workloads.random_networks(bench.seed, bench.count))
+
+
+def custom(bench: Bench) -> Iterator[Row]:
+    return _other_shapes(bench, workloads.custom_models())
+
+
+def interfaces(bench: Bench) -> Iterator[Row]:
+    peers = ["with_jax.predict", "with_torch.predict"]
+    for workload in bench.chosen(workloads.standard()[:3]):
+        for rows, target in ((1, 2), (10_000, 1)):
+            times = bench.processes.compare(["ours.predict", *peers], workload, rows)
+            yield _row(f"predict {rows:,}", workload.name, times, "predict", peers, target)
+    for workload in bench.chosen([workloads.mlp("tabular, tanh", [64, 128, 64, 10], 1, "tanh")]):
+        for kind in ("grad", "jacobian", "hessian"):
+            times = bench.processes.compare(
+                ["ours.derivative", "with_torch.derivative"], workload, kind
+            )
+            yield _row(kind, workload.name, times, "derivative", ["with_torch.derivative"], None)
+    for workload in bench.chosen(workloads.standard()[2:3]):
+        times = bench.processes.compare(["ours.checkpoint", "with_torch.checkpoint"], workload)
+        yield _row(
+            "save and load", workload.name, times, "checkpoint", ["with_torch.checkpoint"], None
+        )
+
+
+def startup(bench: Bench) -> Iterator[Row]:
+    times = fresh.seconds({name: f"import {name}" for name in ("tinygrad_mlp", "numpy")}, 9)
+    yield Row("import", "", times["tinygrad_mlp"], "NumPy", times["numpy"], 0.5)
+    for workload in bench.chosen(workloads.standard()[:3]):
+        name = workload.name
+        times = fresh.seconds(
+            {library: fresh.training(library, name, 1) for library in ("ours", "JAX")}, 3
+        )
+        yield Row("first step", name, times["ours"], "JAX jit", times["JAX"], 2)
+        if sys.platform == "linux":
+            ours, theirs = (fresh.peak_bytes(library, name) for library in ("ours", "PyTorch"))
+            yield Row("peak memory", name, ours, "PyTorch", theirs, 2, unit="B")
+        if name != "tiny":
+            times = fresh.beside_a_busy_core(name)
+            yield Row(
+                "one core busy", name, times["ours"], "one thread", times["one thread"], 1 / 1.5
+            )
+    times = fresh.seconds({"ours": "from benchmarks.runners import ours; ours.scalar_jit()"}, 3)
+    yield Row("first step", "scalar", times["ours"], "the limit", 2, 1)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    for task in growth.TASKS:
+        small, large = (growth.seconds(task, length) for length in (400, 4000))
+        yield Row(task, "12,000 ops", large, "10 × 1,200 ops", 10 * small, 1 / 1.5)
+
+
+SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    suite.__name__: suite for suite in (standard, custom, random, interfaces, startup, scaling)
+}
