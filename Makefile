@@ -6,6 +6,7 @@ BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 demo: $(VENV)/.has-sklearn
 	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/draw_neuron.py
 
 test: lint
 	$(BIN)/pytest -q -n auto

@@ -79,6 +79,12 @@ from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
 from tinygrad_mlp.compiler.jit import RetraceWarning, jit
 from tinygrad_mlp.compiler.threads import get_num_threads, set_num_threads
+from tinygrad_mlp.training.augmentation import Augment
+from tinygrad_mlp.training.checkpoints import CheckpointError, load, save
+from tinygrad_mlp.training.compiled import EagerWarning
+from tinygrad_mlp.training.fit import DivergenceError, fit
+from tinygrad_mlp.training.history import History
+from tinygrad_mlp.training.predict import predict
 from tinygrad_mlp.verification import Report, verify, verify_derivative, verify_shapes
 from tinygrad_mlp.viz.diagnosis import diagnose
 from tinygrad_mlp.viz.explanation import explain
@@ -87,7 +93,12 @@ from tinygrad_mlp.viz.picture import draw
 from tinygrad_mlp.viz.plots import plot_decision_boundary
 
 __all__ = [
+    "Augment",
+    "CheckpointError",
+    "DivergenceError",
+    "EagerWarning",
     "GraphError",
+    "History",
     "Report",
     "RetraceWarning",
     "Tensor",
@@ -115,6 +126,7 @@ __all__ = [
     "expm1",
     "eye",
     "find_nonfinite",
+    "fit",
     "flatten",
     "flip",
     "full",
@@ -127,6 +139,7 @@ __all__ = [
     "jacobian",
     "jit",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log_softmax",
@@ -149,12 +162,14 @@ __all__ = [
     "pad",
     "plot_decision_boundary",
     "power",
+    "predict",
     "prod",
     "rand",
     "randn",
     "ravel",
     "relu",
     "reshape",
+    "save",
     "set_num_threads",
     "sigmoid",
     "sign",

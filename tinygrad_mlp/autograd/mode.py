@@ -33,6 +33,9 @@ class Tracer(Protocol):
 
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None: ...
 
+    def watch_members(self, holder: Any, kinds: tuple[type, ...]) -> None:
+        """`holder` is about to search its attributes, and containers in them, for such objects."""
+
     def require_local(self, tensor: Tensor, action: str) -> None:
         """Refuse `action` on a Tensor that was made outside the traced function."""
 

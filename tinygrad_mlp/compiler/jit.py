@@ -62,6 +62,7 @@ class Compiled(Inlined):
             raise ValueError(f"repeat: times is 1 or more, not {times}")
         if mode.tracer is None:
             with self._lock:
+                self._calls += times
                 result = self._run_compiled(times, args, kwargs)
             if result is not MISS:
                 return result

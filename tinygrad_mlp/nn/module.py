@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -36,6 +37,9 @@ class Module:
     gradient counts as a parameter; one that needs none is a buffer, saved but not trained.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_kept")
+    _kept: Any  # the code that `tm.fit` and `tm.predict` have compiled for this model
+
     training = True
     _shown: ClassVar[tuple[str, ...]] = ()  # the attributes that `print` shows
 
@@ -45,10 +49,15 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)  # without `_kept`: a copy compiles again
+
     # What it holds
 
     def _members(self) -> Iterator[tuple[str, Tensor | Module]]:
         """The Tensors and Modules that this one holds directly or in plain containers."""
+        if mode.tracer is not None:
+            mode.tracer.watch_members(self, (Tensor, Module))
         seen: set[int] = set()
         for name, value in vars(self).items():
             yield from _inside(name, value, seen)
@@ -118,9 +127,24 @@ class Module:
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and the like on, here and in every layer below."""
         for module in self.modules():
-            if module.training != mode:
-                module.training = bool(mode)
+            module._set_training(bool(mode))
         return self
+
+    def _set_training(self, training: bool) -> None:
+        vars(self).pop("training", None)  # so that going back restores what a trace has seen
+        if self.training != training:
+            self.training = training
+
+    @contextmanager
+    def in_mode(self, *, training: bool) -> Iterator[None]:
+        """Train or eval mode for a `with` block. Then each layer goes back to its own."""
+        before = [(module, module.training) for module in self.modules()]
+        try:
+            self.train(training)
+            yield
+        finally:
+            for module, was_training in before:
+                module._set_training(was_training)
 
     def eval(self) -> Self:
         """Switch dropout and the like off. Gradients are still recorded: see `tm.no_grad`."""

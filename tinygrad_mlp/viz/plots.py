@@ -11,7 +11,7 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import Array, as_array
 from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.mode import no_grad
-from tinygrad_mlp.nn import Module
+from tinygrad_mlp.nn import Sequential
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -126,15 +126,8 @@ def _colour(k: int) -> str:
 
 def _scores(model: Callable[[Any], Any], grid: Array, threshold: float | None) -> Array:
     """A column for each class, from a run in eval mode."""
-    modes = [(m, m.training) for m in model.modules()] if isinstance(model, Module) else []
-    try:
-        if isinstance(model, Module):
-            model.eval()
-        with no_grad():
-            scores = as_tensor(model(Tensor(grid))).numpy().astype(float).reshape(len(grid), -1)
-    finally:
-        for module, training in modes:
-            module.training = training
+    with no_grad(), Sequential(model).in_mode(training=False):
+        scores = as_tensor(model(Tensor(grid))).numpy().astype(float).reshape(len(grid), -1)
     if not np.isfinite(scores).all():
         raise ValueError("the model's outputs hold inf or NaN. tm.find_nonfinite finds the cause.")
     if scores.shape[1] > 1:

@@ -78,11 +78,18 @@ class Snapshot:
         self._queue.append((path, value))
         self._drain()
 
-    def include_attributes(self, holder: Any) -> None:
-        """Follow every attribute of `holder`, which the running function is about to list."""
-        for name in vars(holder):
+    def include_members(self, holder: Any, kinds: tuple[type, ...]) -> None:
+        """Follow the attributes that hold such objects, and guard that the others hold none."""
+        for name, value in vars(holder).items():
             for follow in self._waiting.pop(f"{id(holder)}.{name}", ()):
-                follow()
+                if _holds(value, kinds):
+                    follow()
+                elif name not in self._names:
+                    now = f"{self._name(vars(holder))}[{name!r}]"
+                    condition = f"not {self._name(_holds)}({now}, {self._name(kinds)})"
+                    if not isinstance(value, list | dict):
+                        condition = f"({now} is {self._name(value)} or {condition})"
+                    self._guard(f"{type(holder).__name__}.{name}", condition)
         self._drain()
 
     def undo_changes(self) -> list[str]:
@@ -197,6 +204,8 @@ class Snapshot:
         _refuse_unrepeatable(path, function)
         code, scope = function.__code__, function.__globals__
         origin = origin_of(scope.get("__name__"))
+        if code.co_filename == "<string>" and "_tuple_new" in scope:  # a named tuple's __new__
+            return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name == "__class__":
                 continue
@@ -383,6 +392,15 @@ def _is_ours(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         return origin_of(value.__name__) is Origin.LIBRARY
     return isinstance(value, types.FunctionType) and origin_of(value.__module__) is Origin.LIBRARY
+
+
+def _holds(value: Any, kinds: tuple[type, ...], depth: int = 8) -> bool:
+    if not isinstance(value, list | tuple | dict):
+        return isinstance(value, kinds)
+    items = list(value.values()) if isinstance(value, dict) else value
+    if not items or not depth or (isinstance(items[0], float) and isinstance(items[-1], float)):
+        return bool(items) and not depth  # a record of losses may be long, and keeps growing
+    return any(_holds(item, kinds, depth - 1) for item in items)
 
 
 def _has_hidden_state(kind: type) -> bool:

@@ -217,6 +217,9 @@ class Tracer:
         else:
             self.grads_set[tensor] = grad
 
+    def watch_members(self, holder: Any, kinds: tuple[type, ...]) -> None:
+        self._snapshot.include_members(holder, kinds)
+
     def require_local(self, tensor: Tensor, action: str) -> None:
         if not self.is_local(tensor):
             raise TraceError(

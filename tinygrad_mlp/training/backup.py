@@ -1,0 +1,31 @@
+"""Copies of a model and its optimizer, to go back to."""
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.nn import Module
+from tinygrad_mlp.optim import Optimizer
+
+
+def tensors_of(model: Module, optimizer: Optimizer) -> tuple[list[Tensor], list[Tensor]]:
+    """The weights, and the rest of what training changes: buffers and the optimizer's memory."""
+    groups = optimizer.param_groups
+    weights = dict.fromkeys(p for group in groups for p in group.params)
+    rest = [t for t in dict.fromkeys(model._named_tensors().values()) if t not in weights]
+    for state in (state for group in groups for state in group.states):
+        rest += [state.steps.cell, *state.buffers]
+    return list(weights), [tensor for tensor in rest if tensor._value.flags.writeable]
+
+
+class Backup:
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self._copies = [(tensor, tensor._value.copy()) for tensor in tensors]
+
+    def restore(self) -> None:
+        for tensor, values in self._copies:
+            assign(tensor, values)
+
+
+def all_finite(tensors: list[Tensor]) -> bool:
+    return all(np.isfinite(tensor._value).all() for tensor in tensors)

@@ -1,0 +1,157 @@
+"""tm.save and tm.load: a run in one safetensors file.
+
+The model's arrays stand under their `state_dict` names, so PyTorch reads them too. The metadata has
+the format's version, a checksum, and the rest as JSON, in which {"array": key} stands for one of
+the optimizer's arrays.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor, random
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.nn import Module
+from tinygrad_mlp.optim import Optimizer
+from tinygrad_mlp.optim.lr_scheduler import LRScheduler
+
+FORMAT_VERSION = 1
+_VERSION, _RUN, _CHECKSUM = "tinygrad_mlp.format", "tinygrad_mlp.run", "tinygrad_mlp.crc32"
+_OWN_ARRAYS = "tinygrad_mlp/"
+
+
+class CheckpointError(ValueError):
+    """A file cannot be loaded. Nothing has been changed."""
+
+
+def _parts(model: Any, optimizer: Any, scheduler: Any) -> dict[str, Any]:
+    """The optimizer and the scheduler, where given."""
+    kinds = {"model": Module, "optimizer": Optimizer | None, "scheduler": LRScheduler | None}
+    given = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+    for role, part in given.items():
+        if not isinstance(part, kinds[role]):
+            raise TypeError(
+                f"the {role} cannot be a {type(part).__name__}. "
+                "The arguments are (path, model, optimizer, scheduler=...)."
+            )
+    return {role: part for role, part in given.items() if part is not None and role != "model"}
+
+
+def _checksum(run: str, arrays: Mapping[str, Array]) -> str:
+    crc = zlib.crc32(run.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
+        crc = zlib.crc32(array.ravel().data, crc)
+    return f"{crc:08x}"
+
+
+def save(
+    path: str | os.PathLike[str],
+    model: Module,
+    optimizer: Optimizer | None = None,
+    scheduler: LRScheduler | None = None,
+) -> None:
+    """Write the model, the random state, and any optimizer and schedule.
+
+    The file is replaced in one step, so a crash or a full disk leaves the old one whole.
+    """
+    from safetensors.numpy import save as serialise
+
+    parts = _parts(model, optimizer, scheduler)
+    # .numpy() is contiguous, which matters: safetensors scrambles a strided array.
+    arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+
+    def set_aside(tensor: Tensor) -> dict[str, str]:
+        key = f"{_OWN_ARRAYS}{len(arrays)}"
+        arrays[key] = tensor.numpy()
+        return {"array": key}
+
+    states = {role: part.state_dict() for role, part in parts.items()}
+    run = json.dumps({"random": random.state.item(), **states}, default=set_aside)
+    metadata = {_VERSION: str(FORMAT_VERSION), _RUN: run, _CHECKSUM: _checksum(run, arrays)}
+    _replace(Path(path), serialise(arrays, metadata))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}: make the folder {target.parent} first")
+    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(
+    path: str | os.PathLike[str],
+    model: Module,
+    optimizer: Optimizer | None = None,
+    scheduler: LRScheduler | None = None,
+) -> None:
+    """Restore what `save` wrote, into objects built as they were then. It never runs code.
+
+    Everything is checked before anything changes. A plain safetensors file of weights, such as
+    PyTorch writes, loads into a model alone.
+    """
+    parts = _parts(model, optimizer, scheduler)
+    try:
+        weights, run = _read(Path(path))
+        model._checked_state(weights)
+        for role, part in parts.items():
+            if role not in run:
+                raise ValueError(f"it holds no {role}. Leave that out, or save it too.")
+            part._checked_state(run[role])
+        seed = np.array([run["random"]], np.uint64) if run else None
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise CheckpointError(f"cannot load {path}: {error}") from error
+    model.load_state_dict(weights)
+    for role, part in parts.items():
+        part.load_state_dict(run[role])
+    if seed is not None:
+        assign(random.state, seed)
+
+
+def _read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The model's arrays, and the rest of the run."""
+    from safetensors import SafetensorError, safe_open
+
+    path.open("rb").close()  # for Python's own errors about a missing file or a folder
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get(_VERSION)
+            if version not in (None, str(FORMAT_VERSION)):
+                raise ValueError(
+                    f"it has format version {version:.20}, and this release reads version "
+                    f"{FORMAT_VERSION}. Upgrade tinygrad_mlp."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(f"it is truncated, corrupted or no safetensors file ({error})") from None
+    if not metadata.keys() & {_VERSION, _RUN, _CHECKSUM}:
+        return arrays, {}
+    if metadata.get(_CHECKSUM) != _checksum(metadata.get(_RUN, ""), arrays):
+        raise ValueError("it is corrupted: its content does not match its checksum")
+
+    def put_back(entry: dict[str, Any]) -> Any:
+        return arrays[entry["array"]] if entry.keys() == {"array"} else entry
+
+    run = json.loads(metadata[_RUN], object_hook=put_back)
+    return {name: x for name, x in arrays.items() if not name.startswith(_OWN_ARRAYS)}, run

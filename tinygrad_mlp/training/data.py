@@ -1,0 +1,109 @@
+"""Users' data, checked before the first step."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array, as_array
+
+_SCAN_ENTRIES = 2**17  # at a time, so that a memory-mapped file is never all in memory
+
+
+def as_rows(name: str, data: Any) -> Array:
+    """`data` as an array with one sample in each row. It is copied only if it must be."""
+    rows = np.asarray(data._read(name)) if isinstance(data, Tensor) else as_array(data)
+    if rows.ndim == 0:
+        raise ValueError(f"{name} is a single number, but it needs one row for each sample")
+    return rows.astype(np.float32) if rows.dtype == np.float16 else rows
+
+
+def _finite_rows(name: str, data: Any) -> Array:
+    try:
+        rows = np.ascontiguousarray(as_rows(name, data))
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    step = max(1, _SCAN_ENTRIES // max(1, rows[:1].size))
+    for start in range(0, len(rows) if rows.dtype.kind == "f" else 0, step):
+        finite = np.isfinite(rows[start : start + step])
+        if not finite.all():
+            row, *rest = np.argwhere(~finite)[0].tolist()
+            column = f", column {', '.join(map(str, rest))}" if rest else ""
+            raise ValueError(
+                f"{name} has {rows[(start + row, *rest)]} in row {start + row}{column} "
+                "(counting from 0). Fill in or drop such rows first."
+            )
+    return rows
+
+
+@dataclass
+class Data:
+    X: Array
+    y: Array
+    weight: Array | None = None
+    rows: Array | None = None  # those in use, if not all
+
+    def __len__(self) -> int:
+        return len(self.X if self.rows is None else self.rows)
+
+    def columns(self) -> list[Array]:
+        return [self.X, self.y] if self.weight is None else [self.X, self.y, self.weight]
+
+    def taken(self, rows: Array) -> Data:
+        return Data(*[column[rows] for column in self.columns()])
+
+
+def checked(role: str, pair: Any, weight: Any = None) -> Data:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"the {role} data is a pair (X, y). For an autoencoder, pass (X, X).")
+    named = {"X": pair[0], "y": pair[1]} | ({} if weight is None else {"sample_weight": weight})
+    columns = {name: _finite_rows(f"the {role} {name}", data) for name, data in named.items()}
+    count = len(columns["X"])
+    for name, column in columns.items():
+        if len(column) != count:
+            raise ValueError(
+                f"the {role} X has {count} rows but {name} has {len(column)}, so row "
+                f"{min(count, len(column))} has no partner. Give both one row for each sample."
+            )
+    if count == 0:
+        raise ValueError(f"the {role} data has no rows")
+    data = Data(*columns.values())
+    if data.weight is not None and (data.weight.ndim != 1 or (data.weight < 0).any()):
+        raise ValueError(f"the {role} sample_weight needs one number of 0 or more for each row")
+    return data
+
+
+def with_validation(train: Data, validation: Any) -> tuple[Data, Data | None]:
+    """The training and validation sets, from None, a fraction, (X, y) or (X, y, weights)."""
+    if validation is None:
+        return train, None
+    if isinstance(validation, numbers.Real):
+        return _split(train, float(validation))
+    weighted = isinstance(validation, tuple | list) and len(validation) == 3
+    held_out = checked(
+        "validation", *((validation[:2], validation[2]) if weighted else [validation])
+    )
+    for name, own, other in zip("Xy", held_out.columns(), train.columns(), strict=False):
+        if own.ndim != other.ndim:
+            raise ValueError(
+                f"the validation {name} has shape {own.shape}, but the training {name} has "
+                f"{other.shape}. Prepare both in the same way."
+            )
+    return train, held_out
+
+
+def _split(data: Data, fraction: float) -> tuple[Data, Data]:
+    count = round(len(data) * fraction) if 0 < fraction < 1 else 0
+    if not 0 < count < len(data):
+        raise ValueError(
+            f"validation={fraction} of {len(data)} rows leaves a set empty. "
+            "Pass a fraction between 0 and 1, or a pair (X, y)."
+        )
+    # Always the same rows: a second call of fit must not train on what the first held out.
+    rows = np.random.default_rng(0).permutation(len(data))
+    train = Data(data.X, data.y, data.weight, np.sort(rows[count:]))
+    return train, data.taken(np.sort(rows[:count]))

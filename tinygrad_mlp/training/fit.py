@@ -1,0 +1,258 @@
+"""tm.fit: the training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor, random
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.errors import TraceError
+from tinygrad_mlp.autograd.mode import mode, no_grad, switched
+from tinygrad_mlp.nn.checks import check_positive, check_size
+from tinygrad_mlp.optim import Optimizer
+from tinygrad_mlp.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from tinygrad_mlp.training import data as datasets
+from tinygrad_mlp.training import metrics as metric_functions
+from tinygrad_mlp.training.backup import Backup, all_finite, tensors_of
+from tinygrad_mlp.training.compiled import as_module
+from tinygrad_mlp.training.data import Data
+from tinygrad_mlp.training.history import History
+from tinygrad_mlp.training.predict import predict
+from tinygrad_mlp.training.trainer import Recipe, Trainer, trainer_for
+
+
+class DivergenceError(FloatingPointError):
+    """Training reached an inf or a NaN. `history` holds the epochs before that."""
+
+    history: History
+
+
+def fit(
+    model: Any,
+    loss_fn: Callable[..., Any],
+    optimizer: Optimizer,
+    data: Any,
+    epochs: int = 10,
+    batch_size: int | None = 32,
+    *,
+    shuffle: bool = True,
+    validation: Any = None,
+    patience: int | None = None,
+    metrics: Any = None,
+    penalty: Callable[..., Any] | None = None,
+    scheduler: LRScheduler | None = None,
+    clip_norm: float | None = None,
+    sample_weight: Any = None,
+    augment: Callable[[Array], Any] | None = None,
+    callback: Callable[[int, History], Any] | None = None,
+    progress: bool = True,
+    jit: bool = True,
+) -> History:
+    """Train `model` on `data` = (X, y), with the batch loop in native code.
+
+    batch_size: 1 for stochastic descent, None for the full batch. The last batch may be short.
+    validation: (X, y), (X, y, weights), or the fraction of the rows to hold out.
+    patience: stop after this many epochs without a lower validation loss. The model ends with the
+        weights of its best epoch.
+    metrics: "accuracy", "mae", "mse" or functions of (prediction, target), in a list or a dict.
+    penalty: a function, of the model or of nothing, whose result is added to the loss.
+    scheduler: stepped after each epoch.
+    clip_norm: the largest norm that a step's gradients may have together.
+    augment: a function from a batch of training inputs to a changed one, such as `tm.Augment`.
+    callback: called as `callback(epoch, history)` after each epoch. Returning True stops.
+    jit: False runs eagerly, as a model that cannot be traced does anyway.
+
+    If anything fails, the model and the optimizer are as they were before that epoch.
+    """
+    if mode.tracer is not None:
+        raise TraceError("tm.fit compiles its own step. Call it outside tm.jit.")
+    model = as_module(model)
+    _check_parts(model, optimizer, scheduler, penalty=penalty, augment=augment, callback=callback)
+    train = datasets.checked("training", data, sample_weight)
+    train, held_out = datasets.with_validation(train, validation)
+    if patience is not None and held_out is None:
+        raise ValueError("patience watches the validation loss. Pass validation=0.1, or (X, y).")
+    size = len(train) if batch_size is None else check_size("batch_size", batch_size)
+    size = min(size, len(train))
+    clip_norm = None if clip_norm is None else check_positive("clip_norm", clip_norm)
+    run = _Run(
+        trainer=trainer_for(Recipe(model, loss_fn, optimizer, penalty, clip_norm)),
+        train=train,
+        held_out=held_out,
+        batch_size=size,
+        shuffle=shuffle,
+        patience=None if patience is None else check_size("patience", patience),
+        metrics=metric_functions.resolve(metrics, loss_fn),
+        scheduler=scheduler,
+        augment=augment,
+        callback=callback,
+        jit=jit,
+    )
+    training = contextlib.nullcontext() if model.training else model.in_mode(training=True)
+    with training, switched(recording=True):
+        return run.all_epochs(check_size("epochs", epochs), progress)
+
+
+def _check_parts(model: Any, optimizer: Any, scheduler: Any, **functions: Any) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"fit(model, loss_fn, optimizer, (X, y)) got {optimizer!r:.60} as the optimizer. "
+            "Pass one such as optim.Adam(model.parameters())."
+        )
+    own = set(model.parameters())
+    if own and own.isdisjoint(p for group in optimizer.param_groups for p in group.params):
+        raise ValueError(
+            "the optimizer holds none of this model's parameters, so nothing would be trained. "
+            "Make it from model.parameters()."
+        )
+    if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
+        raise ValueError("the scheduler must be made from the optimizer that is passed to fit")
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            example = ", such as lambda m: 1e-4 * nn.l2_penalty(m.parameters())"
+            raise TypeError(f"{name} is a function{example * (name == 'penalty')}, not a value")
+
+
+@dataclass
+class _Run:
+    trainer: Trainer
+    train: Data
+    held_out: Data | None
+    batch_size: int
+    shuffle: bool
+    patience: int | None
+    metrics: dict[str, metric_functions.Metric]
+    scheduler: Any
+    augment: Callable[[Array], Any] | None
+    callback: Callable[[int, History], Any] | None
+    jit: bool
+
+    def __post_init__(self) -> None:
+        self.model, _, self.optimizer, *_ = self.trainer.recipe
+        self.history = History()
+        self.best: Backup | None = None
+
+    def all_epochs(self, epochs: int, progress: bool) -> History:
+        history = self.history
+        weights, rest = tensors_of(self.model, self.optimizer)
+        if not all_finite(weights):
+            raise ValueError("the model has an inf or a NaN among its weights. Make a new one.")
+        self.trainer.begin()
+        steps = sum(count for _, count in self.trainer.batches(len(self.train), self.batch_size))
+        with _progress_bar(epochs * steps, progress) as bar:
+            for epoch in range(1, epochs + 1):
+                with self._undone_on_failure(weights, rest):
+                    self._epoch(epoch, weights, bar.update if progress else int)
+                if self.patience is not None and history.best_epoch == epoch:
+                    self.best = Backup(weights + rest)
+                if progress:
+                    bar.set_description_str(f"epoch {epoch}/{epochs}", refresh=False)
+                    bar.set_postfix_str(history.summary(), refresh=False)
+                if self._after(epoch):
+                    history.stopped_early = epoch < epochs
+                    break
+                if self.callback is not None:  # which may have changed the model
+                    weights, rest = tensors_of(self.model, self.optimizer)
+        if self.best is not None:
+            self.best.restore()
+        return history
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, weights: list[Tensor], rest: list[Tensor]) -> Iterator[None]:
+        before = Backup([*weights, *rest, random.state])
+        try:
+            yield
+        except BaseException as error:
+            if not (isinstance(error, KeyboardInterrupt) and all_finite(weights)):
+                before.restore()
+            if isinstance(error, DivergenceError) and self.best is not None:
+                self.best.restore()
+            raise
+
+    def _epoch(self, epoch: int, weights: list[Tensor], advance: Callable[[int], object]) -> None:
+        rows = np.arange(len(self.train)) if self.train.rows is None else self.train.rows.copy()
+        if self.shuffle:
+            random.numpy_generator().shuffle(rows)
+        history, lr = self.history, self.optimizer.param_groups[0]["lr"]
+        with np.errstate(over="ignore", invalid="ignore"):  # the error below says more
+            loss = self.trainer.epoch(
+                self.train,
+                rows,
+                self.batch_size,
+                self.augment,
+                self.jit,
+                advance,
+            )
+            if not math.isfinite(loss) or not all_finite(weights):
+                raise self._diverged(epoch, "the loss" if not math.isfinite(loss) else "a weight")
+            if self.held_out is not None:
+                self._validate(epoch, self.held_out)
+        if self.metrics:
+            used = slice(None) if self.train.rows is None else self.train.rows
+            prediction = predict(self.model, self.train.X, jit=self.jit)
+            self._measure(history.train_metrics, _rows_of(prediction, used), self.train.y[used])
+        history.train_loss.append(loss)
+        history.lr.append(lr)
+
+    def _validate(self, epoch: int, data: Data) -> None:
+        prediction = predict(self.model, data.X, jit=self.jit)
+        outputs = (
+            tuple(map(Tensor, prediction)) if type(prediction) is tuple else Tensor(prediction)
+        )
+        with no_grad():
+            loss = self.trainer.loss(outputs, *map(Tensor, data.columns()[1:])).item()
+        if not math.isfinite(loss):
+            raise self._diverged(epoch, "the validation loss")
+        self._measure(self.history.validation_metrics, prediction, data.y)
+        losses, best = self.history.validation_loss, self.history.best_epoch
+        if best is None or loss < losses[best - 1]:
+            self.history.best_epoch = epoch
+        losses.append(loss)
+
+    def _measure(self, record: dict[str, list[float]], prediction: Any, target: Array) -> None:
+        for name, metric in self.metrics.items():
+            record.setdefault(name, []).append(float(metric(prediction, target)))
+
+    def _after(self, epoch: int) -> bool:
+        """Step the schedule and call back. True if training should stop."""
+        history = self.history
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step((history.validation_loss or history.train_loss)[-1])
+        elif self.scheduler is not None:
+            self.scheduler.step()
+        answer = None if self.callback is None else self.callback(epoch, history)
+        stalled = epoch - (history.best_epoch or epoch)
+        return answer is True or answer is np.True_ or stalled >= (self.patience or math.inf)
+
+    def _diverged(self, epoch: int, what: str) -> DivergenceError:
+        kept = f"epoch {self.history.best_epoch}" if self.best else "before that epoch"
+        largest = max(abs(float(self.train.X.min())), float(self.train.X.max()))
+        error = DivergenceError(
+            f"training diverged in epoch {epoch}: {what} became inf or NaN. Likely causes: the "
+            f"learning rate ({self.optimizer.param_groups[0]['lr']:g}) is too high, the inputs "
+            f"(up to {largest:g}) or targets "
+            "need scaling, or the model takes a log or a root of a negative number. Lower lr, "
+            f"standardise the data, or set clip_norm. The model has its weights from {kept}."
+        )
+        error.history = self.history
+        return error
+
+
+def _rows_of(prediction: Any, rows: Any) -> Any:
+    return (
+        tuple(part[rows] for part in prediction) if type(prediction) is tuple else prediction[rows]
+    )
+
+
+def _progress_bar(steps: int, shown: bool) -> Any:
+    if not shown:
+        return contextlib.nullcontext()
+    from tqdm import tqdm
+
+    return tqdm(total=steps, unit="step", unit_scale=steps >= 10_000, dynamic_ncols=True)
