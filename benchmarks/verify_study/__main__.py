@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.verify_study import cost, models, planting, study
+from benchmarks.verify_study import cost, held_out, models, more_models, planting, study
 
 
 def main():
@@ -12,7 +12,10 @@ def main():
     parser.add_argument("--mistakes", type=int, default=2000)
     parser.add_argument("--misses", action="store_true", help="print each case that went wrong")
     options = parser.parse_args()
-    sets = {"accuracy": (models.MODELS, planting.WRAPPERS)}
+    sets = {
+        "accuracy": (models.MODELS + more_models.MODELS, planting.WRAPPERS + more_models.WRAPPERS),
+        "held-out": (held_out.MODELS, held_out.WRAPPERS),
+    }
     for part, (chosen, wrappers) in sets.items():
         if options.part in (None, part):
             print(f"{part}: {len(chosen)} models, seed {options.seed}")

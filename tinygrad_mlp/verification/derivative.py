@@ -105,15 +105,15 @@ class _Comparison:
 
     def _trace(self, x: Array) -> Trace:
         """The graph of f. One that cannot run on Tensors is left to finite differences."""
-        opaque = CustomOp("f", lambda x: self._on_arrays(x), [lambda g, out, x: g])
-        for function in (self.f, opaque):
-            problem = Problem(lambda x: np.sum(function(x)), {"x": x}, None, {}, None)  # noqa: B023
-            try:
-                return problem.trace(problem.point)
-            except Exception:
-                if function is opaque:
-                    raise
-        raise AssertionError
+
+        def traced(function: Formula) -> Trace:
+            problem = Problem(lambda x: np.sum(function(x)), {"x": x}, None, {}, None)
+            return problem.trace(problem.point)
+
+        try:
+            return traced(self.f)
+        except Exception:  # it has already run on numbers, so it is Tensors that it refuses
+            return traced(CustomOp("f", self._on_arrays, [lambda g, out, x: g]))
 
     def _on_arrays(self, x: Any) -> Array:
         if isinstance(x, Tensor):

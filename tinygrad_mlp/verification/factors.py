@@ -56,14 +56,17 @@ def meanings(trace: Trace, edge: Edge, whole: bool) -> Iterator[Meaning]:
     else:
         yield -1, "sign", "the term that comes through {y} has the wrong sign", int(not joins)
         yield 0, "missing_term", "the term that comes through {y} is missing", int(not joins)
-    averaged = _averaged(trace, edge)
+    averaged, outer = _averaged(trace, edge), _outer(trace)
     for n in averaged:
         yield n, "missing_mean", f"the mean's factor 1/{n} is missing", 0
         yield 1 / n, "mean_for_sum", f"the mean's factor 1/{n} is applied twice", 0
+    if op_name(node) in ("sum", "add", "subtract") and node in outer:
+        for n in _means_of_the_loss(trace) - averaged:  # one term of a total that shares a 1/N
+            yield n, "missing_mean", f"the factor 1/{n} is missing from the term {{x}}", 2
     for n in _summed(edge) - averaged:
         text = f"an extra 1/{n} averages the {n} contributions, which should be added up"
         yield 1 / n, "mean_for_sum", text, 1
-    if slope and abs(slope) != 1 and not averaged and _is_inner(trace, node):
+    if slope and abs(slope) != 1 and not averaged and node not in outer:
         yield 1 / slope, "missing_chain_factor", f"the inner factor {slope:.5g} is missing", 0
 
 
@@ -90,10 +93,15 @@ def _averaged(trace: Trace, edge: Edge) -> set[int]:
     return {n for n in counts if any(math.isclose(abs(slope) * n, c) for c in (1, 0.5))}
 
 
+def _means_of_the_loss(trace: Trace) -> set[int]:
+    edges = [edge for node in _outer(trace) for edge in trace.edges(node)]
+    return {n for edge in edges for n in _averaged(trace, edge) if n > 2}
+
+
 def _summed_shapes_near(trace: Trace, node: Tensor) -> list[Sequence[int]]:
     """The shapes that are added up, into `node` or with it, by nothing but linear steps."""
     if op_name(node) and node.size > 1:
-        return [node.shape] if not _is_inner(trace, node) else []
+        return [node.shape] if node in _outer(trace) else []
     shapes: list[Sequence[int]] = []
     nodes, seen = [node], {node}
     for each in nodes:
@@ -118,6 +126,14 @@ def _summed(edge: Edge) -> set[int]:
     name, target = op_name(node), source(edge)
     if name == "sum" or node.params.get("reduction") == "sum":
         return _counts(_reduced(node))
+    if name == "einsum":
+        terms = node.params["terms"]
+        sizes = {
+            a: n
+            for t, x in zip(terms, node.parents, strict=True)
+            for a, n in zip(t, x.shape, strict=True)
+        }
+        return _counts([n for label, n in sizes.items() if label not in terms[position]])
     if name == "linear":
         return _counts(node.shape[:-1]) if position else set()
     if name == "matmul" and node.ndim:
@@ -129,7 +145,14 @@ def _summed(edge: Edge) -> set[int]:
     return set()
 
 
-def _is_inner(trace: Trace, node: Tensor) -> bool:
-    """Whether something other than sums and scalings lies between `node` and the loss."""
-    edges = [edge for each in trace.after([node]) for edge in trace.uses[each]]
-    return any(constant_slope(e) is None and op_name(e[0]) not in ("sum", "mean") for e in edges)
+def _outer(trace: Trace) -> set[Tensor]:
+    """The nodes that have nothing but sums and scalings between them and the loss."""
+    outer: set[Tensor] = set()
+    for node in reversed(trace.nodes):
+        if all(
+            edge[0] in outer
+            and (constant_slope(edge) is not None or op_name(edge[0]) in ("sum", "mean"))
+            for edge in trace.uses[node]
+        ):
+            outer.add(node)
+    return outer

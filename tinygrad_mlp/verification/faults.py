@@ -14,6 +14,7 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.backward import Pullback
 from tinygrad_mlp.autograd.op import Elementwise, Movement, Value
 from tinygrad_mlp.autograd.ops.indexing import filled
+from tinygrad_mlp.autograd.ops.reductions import spread
 from tinygrad_mlp.verification.trace import Edge, Trace, inputs_of, op_name, op_of, source
 
 
@@ -115,6 +116,9 @@ def rule_faults(edge: Edge) -> Iterator[Fault]:
     if op.name == "gather":
         text = "an index that repeats gets only one of its contributions (np.add.at adds them all)"
         yield at_edge("missing_term", text, edge, _without_repeats)
+    elif op.name in ("max", "min"):
+        text = f"every entry of {{x}} gets the gradient, but only the {op.name} should"
+        yield at_edge("missing_chain_factor", text, edge, _to_every_entry)
     elif op.name == "transpose" and _is_square(node):
         yield at_edge("transpose", "the gradient of {y} is not transposed back", edge, _flip_result)
     elif op.name in ("matmul", "linear", "einsum", "outer"):
@@ -152,6 +156,10 @@ def _at_output(step: Step) -> Value:
 
 def _input_for_output(step: Step) -> Value:
     return step.part(out=step.inputs[step.position])
+
+
+def _to_every_entry(step: Step) -> Value:
+    return spread(step.g, step.inputs[0], step.node.params["axis"])
 
 
 def _without_repeats(step: Step) -> Value:
