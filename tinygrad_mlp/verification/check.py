@@ -22,6 +22,7 @@ from tinygrad_mlp.verification.wording import Wording, namespace
 from tinygrad_mlp.viz.picture import Mark, Picture, draw
 
 _ELSEWHERE = ". It matches at your point; the numbers shown are from another."
+_LARGER = ". A batch of one hides this; the numbers shown are for copies of your sample."
 _FIXED = " Your function returned the same numbers there: compute them from its arguments."
 
 
@@ -88,7 +89,8 @@ class _Findings:
             mistake, hint, answer = self._cause(name, failures)
             if shown is not evidence.first and name not in evidence.first.reading.inherited:
                 fixed = np.array_equal(shown.claims[name], evidence.first.claims[name])
-                note = _ELSEWHERE + _FIXED * fixed
+                larger = shown is evidence.larger_batch
+                note = _LARGER if larger else _ELSEWHERE + _FIXED * fixed
                 hint, answer = hint + note, answer + note
         elif inheriting:
             status, shown = "inherited", inheriting[0]

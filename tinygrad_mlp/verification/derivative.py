@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -137,23 +136,14 @@ class _Comparison:
             text = "x: f is flat all over this interval. Pass an interval= where it changes."
             return Result("x", "inconclusive", (), message=text), text
         runs = _runs(x, wrong)
-        worst = int(np.argmax(np.where(wrong, np.abs(self.claim - truth), 0)))
-        where = " and ".join(
-            f"at x = {a:g}" if a == b else f"on [{a:g}, {b:g}]" for a, b in runs[:_MOST_INTERVALS]
-        )
-        hint = answer = f"x: the formula fails {where}" + " and elsewhere" * (
-            len(runs) > _MOST_INTERVALS
-        )
-        result = Result(
-            "x", "wrong", (), None, "", None, float(self.claim[worst]), float(truth[worst]), runs
-        )
-        cause = self._cause(trace, precision)
+        typical = int(np.flatnonzero(wrong)[wrong.sum() // 2])
+        hint = answer = f"x: the formula fails {_where(runs)}"
+        mistake, cause = None, self._cause(trace, precision)
         if cause is not None:
-            result = replace(result, mistake=cause[0])
-            hint, answer = f"{hint}: {cause[1]}", f"{answer}: {cause[2]}"
-        return replace(
-            result, message=f"{answer}. The numbers shown are at x = {x[worst]:g}."
-        ), hint
+            mistake, hint, answer = cause[0], f"{hint}: {cause[1]}", f"{answer}: {cause[2]}"
+        numbers = float(self.claim[typical]), float(truth[typical])
+        shown = f". The numbers shown are at x = {x[typical]:g}."
+        return Result("x", "wrong", (), mistake, answer + shown, None, *numbers, runs), hint + shown
 
     def _misfits(self, reference: Reference, node: Tensor) -> Array:
         """Each point is held to its own scale, because a slope may span many orders of size."""
@@ -198,3 +188,8 @@ def _runs(x: Array, wrong: Array) -> tuple[tuple[float, float], ...]:
     places = np.flatnonzero(wrong)
     runs = np.split(places, np.flatnonzero(np.diff(places) > 2) + 1)
     return tuple((float(x[run[0]]), float(x[run[-1]])) for run in runs)
+
+
+def _where(runs: tuple[tuple[float, float], ...]) -> str:
+    places = [f"at x = {a:g}" if a == b else f"on [{a:g}, {b:g}]" for a, b in runs]
+    return " and ".join(places[:_MOST_INTERVALS] + ["elsewhere"] * (len(runs) > _MOST_INTERVALS))

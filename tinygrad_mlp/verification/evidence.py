@@ -32,6 +32,7 @@ class Evidence:
         self.trials = [self.first]
         self.doubt = crosscheck.doubt(problem, trace, self.first.reference.incoming)
         self.lone_mean = points.behind_mean_of_one(problem, trace)
+        self.larger_batch: Trial | None = None
         if self.movable and self.doubt is None:
             self._try_other_points()
 
@@ -86,7 +87,7 @@ class Evidence:
                 or any(f.kind in ("missing_mean", "mean_for_sum") for f in diagnose(trial).values())
             ):
                 self.trials.append(trial)
-                self.lone_mean = set()
+                self.larger_batch, self.lone_mean = trial, set()
                 return
 
     def failures(self, name: str) -> list[Trial]:

@@ -12,7 +12,16 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.backward import Pullback
 from tinygrad_mlp.autograd.op import Movement, Value
 from tinygrad_mlp.autograd.ops.reductions import kept
-from tinygrad_mlp.verification.trace import Edge, Trace, inputs_of, op_of, own_rule, peak, source
+from tinygrad_mlp.verification.trace import (
+    Edge,
+    Trace,
+    inputs_of,
+    op_name,
+    op_of,
+    own_rule,
+    peak,
+    source,
+)
 
 SIDES = ("left", "right", "midpoint", "first", "last")  # the last two settle ties in a max or min
 EXACT = 1e-9  # an entry this close to a kink, relative to the largest, is on it
@@ -32,6 +41,8 @@ def find_kinks(trace: Trace, incoming: Mapping[Tensor, Value], reach: float = EX
     """The edges whose rule jumps within `reach` of the point."""
     kinks = {}
     for node in trace.nodes:
+        if (guarded := _guard_rule(node)) is not None:
+            kinks[node, 0] = guarded
         for edge in trace.edges(node):
             sided = _sided_rule(edge, reach)
             if sided is None:
@@ -67,6 +78,17 @@ def _sided_rule(edge: Edge, reach: float) -> Sided | None:
     if op.name in ("max", "min"):
         return partial(_among_ties, edge[0], reach)
     return partial(_other_branch if op.name == "where" else _nudged, edge, reach)
+
+
+def _guard_rule(node: Tensor) -> Sided | None:
+    """For `log(p + 1e-8)`: where the ε hardly matters, a derivation may leave it out."""
+    if op_name(node) != "log" or op_name(node.parents[0]) != "add":
+        return None
+    guard, p = sorted(node.parents[0].parents, key=lambda x: x.requires_grad)
+    if guard.requires_grad or guard.ndim or not 0 < guard.item() <= 1e-6:
+        return None
+    bare = np.where(p._value > 100 * guard.item(), p._value, node.parents[0]._value)
+    return lambda side, g, inputs: g / (bare if side == "left" else inputs[0])
 
 
 def _nudged(edge: Edge, reach: float, side: str, g: Value, inputs: Sequence[Value]) -> Value:

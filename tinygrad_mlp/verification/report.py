@@ -14,6 +14,7 @@ from tinygrad_mlp.verification import names
 Status: TypeAlias = Literal["correct", "wrong", "inherited", "inconclusive"]
 Reveal: TypeAlias = Literal["verdict", "hint", "answer"]
 
+_WIDTH = 98
 _COLOURS = {
     "correct": "#2e9e5b",
     "wrong": "#e5484d",
@@ -139,7 +140,7 @@ class Report(Mapping[str, Result]):
         rows = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in self._notes()]
+        notes = [_wrapped(note) for note in self._notes()]
         return "\n\n".join(filter(None, [self._headline(), "\n".join(lines), "\n".join(notes)]))
 
     def _repr_html_(self) -> str:
@@ -159,6 +160,13 @@ class Report(Mapping[str, Result]):
         return (
             f"<div><p><b>{html.escape(self._headline())}</b></p><table>{rows}</table>{notes}</div>"
         )
+
+
+def _wrapped(note: str) -> str:
+    """In a note too long for one line, the formula starts a new one."""
+    parts = note.split("; ", 1) if len(note) > _WIDTH else [note]
+    lines = [textwrap.fill(part, _WIDTH, subsequent_indent="  ") for part in parts]
+    return ";\n  ".join(lines)
 
 
 def _plain(value: Any) -> Any:

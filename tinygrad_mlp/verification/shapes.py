@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_mlp.verification.calling import call, own_copy
 from tinygrad_mlp.verification.check import verify
 from tinygrad_mlp.verification.report import Report, Reveal
 
@@ -48,7 +49,11 @@ def verify_shapes(
             {name: _made(spec, rng, case[0]) for name, spec in specs.items()}
             for specs in (at, given or {})
         )
-        reports.append(verify(loss, point, data, grads, reveal=reveal))
+        # As numbers, so that a failure is at the case itself and not at a point near it.
+        copies = {name: own_copy(value) for name, value in (point | data).items()}
+        claims = call("the grads function", grads, copies, {})
+        numbers = claims if isinstance(claims, Mapping) else grads  # verify names a bad return
+        reports.append(verify(loss, point, data, numbers, reveal=reveal))
         return reports[-1], point | data
 
     try:
