@@ -72,9 +72,9 @@ def test_data_frames_tensors_and_named_steps():
     X = rng.normal(size=(4, 2))
 
     def total(w, X):
-        return (X @ w).named("z").sum()
+        return (w @ X.T).named("z").sum()
 
-    for data in (pd.DataFrame(X), tm.Tensor(X), X[::-1]):
+    for data in (pd.DataFrame(X), tm.Tensor(X), X[::-1], X.tolist()):
         grads = {"w": X.sum(0), "z": tm.ones(4)}
         assert verify(total, {"w": tm.Tensor([1.0, 2])}, {"X": data}, grads).ok
 

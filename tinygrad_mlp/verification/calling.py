@@ -31,8 +31,6 @@ def own_copy(value: Any) -> Any:
     """A copy of something given, with its floats in float64. Other objects stay as they are."""
     if isinstance(value, Tensor):
         value = value.numpy()
-    elif hasattr(value, "to_numpy"):
-        value = value.to_numpy()
     if type(value) in (np.ndarray, Data) or isinstance(value, np.floating):
         return np.array(value, np.float64 if value.dtype.kind == "f" else value.dtype)
     mutable = (list, np.ndarray, np.random.Generator, np.random.RandomState)

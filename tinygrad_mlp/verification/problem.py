@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,14 @@ def _numbers(what: str, value: Any) -> Array:
             return as_array(value.numpy() if isinstance(value, Tensor) else value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{what} is not a number or an array: {error}") from None
+
+
+def _array_if_data(value: Any) -> Any:
+    """A list of numbers or a DataFrame as an array; a setting, or a ragged list, as it is."""
+    if isinstance(value, list) or hasattr(value, "to_numpy"):
+        with suppress(TypeError, ValueError):
+            return as_array(value)
+    return value
 
 
 def _by_name(role: str, values: Any) -> dict[str, Any]:
@@ -59,7 +68,8 @@ class Problem:
         if model is not None and not isinstance(model, Module):
             raise TypeError(f"`model` is an nn.Module, not {type(model).__name__}")
         self.loss, self.grads, self.model = loss, grads, model
-        self.at, self.given = _by_name("at", at), _by_name("given", given)
+        self.at = _by_name("at", at)
+        self.given = names.rebuilt(_by_name("given", given), lambda _, x: _array_if_data(x))
         self.parameters = dict(model.named_parameters()) if model is not None else {}
         inputs = dict(names.leaves(self.at))
         twice = (self.at.keys() & self.given.keys()) | (inputs.keys() & self.parameters.keys())
