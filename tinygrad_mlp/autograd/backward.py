@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Never, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from tinygrad_mlp.autograd.dispatch import TWO_SCALARS, as_tensor, wrap
 from tinygrad_mlp.autograd.errors import GraphError
 from tinygrad_mlp.autograd.graph import describe, walk
 from tinygrad_mlp.autograd.habits import refuse_keywords
-from tinygrad_mlp.autograd.masks import Masks, broadcast_axes
+from tinygrad_mlp.autograd.masks import Masks, broadcast_axes, carries_a_mask
 from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.autograd.op import Op, Value
 from tinygrad_mlp.autograd.ops.elementwise import cast
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # pullback(node, position, g, out, inputs) stands in for the rule of `node.op`.
 Pullback: TypeAlias = Callable[["Tensor", int, Value, Value, Sequence[Value]], Value]
 
+_value_of = attrgetter("_value")
 _accumulating = threading.RLock()  # threads that share a leaf must not lose each other's gradient
 
 
@@ -85,16 +87,13 @@ def backpropagate(
     """
     on_tensors = create_graph or mode.tracer is not None
     start = seed if on_tensors else seed._value[()]
-
-    def run(masks: Masks | None) -> dict[Tensor, Value]:
-        return _Pass(nodes, on_tensors, pullback, masks).run(start, set(wanted))
-
     with np.errstate(all="ignore"), switched(recording=create_graph):
-        if on_tensors:
-            return run(Masks() if masks else None)
-        # Masks change only what would be NaN without them, so most passes can skip their cost.
-        grads = run(None)
-        return run(Masks()) if masks and any(map(_has_nan, grads.values())) else grads
+        # Masks change only what would be NaN without them, so a pass on arrays first tries none.
+        first = _Pass(nodes, on_tensors, pullback, Masks() if masks and on_tensors else None)
+        grads = first.run(start, set(wanted))
+        if masks and first.skipped_a_mask and any(map(_has_nan, grads.values())):
+            return _Pass(nodes, on_tensors, pullback, Masks()).run(start, set(wanted))
+        return grads
 
 
 class _Pass:
@@ -112,6 +111,7 @@ class _Pass:
         self.grads: dict[Tensor, Value] = {}
         self.picks: dict[Tensor, list[Tensor]] = {}  # for each array, the nodes that index it
         self.tracer = mode.tracer
+        self.skipped_a_mask = False
 
     def run(self, seed: Value, wanted: set[Tensor]) -> dict[Tensor, Value]:
         root, grads, results = self.nodes[-1], self.grads, {}
@@ -129,16 +129,17 @@ class _Pass:
                 self.send_to_scalars(node, g)
             elif node.op is None:
                 if self.tracer is None and node is not root:
-                    node._shared_storage().watch(root)
+                    (node._storage or node._shared_storage()).watch(root)
             elif not (node.op in PICKS and self.put_off(node, g)):
                 self.send_to_parents(node, node.op, g)
         return results
 
     def send_to_parents(self, node: Tensor, op: Op, g: Value) -> None:
         """The chain rule: add to each parent's gradient what `node`'s gradient `g` contributes."""
+        grads, parents = self.grads, node.parents
         out: Value = node if self.on_tensors else node._value
-        inputs = node.parents if self.on_tensors else [parent._value for parent in node.parents]
-        for position, parent in enumerate(node.parents):
+        inputs = parents if self.on_tensors else [*map(_value_of, parents)]
+        for position, parent in enumerate(parents):
             if parent not in self.needed or not op.differentiates(position):
                 continue
             if self.tracer is not None:
@@ -151,11 +152,12 @@ class _Pass:
                 part = self.pullback(node, position, g, out, inputs)
             if self.masks is not None:
                 part = self.masks.narrow(node, position, part, out, inputs)
+            elif op.selects and carries_a_mask(parent):
+                self.skipped_a_mask = not self.on_tensors
             value = parent._value
             if part.shape != value.shape or part.dtype != value.dtype:
                 part = unbroadcast(part, value)
-            before = self.grads.get(parent)
-            self.grads[parent] = part if before is None else before + part
+            grads[parent] = grads[parent] + part if parent in grads else part
 
     # Two shortcuts for speed. Each gives what `send_to_parents` would.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from numpy import dtype, float64, generic, ndarray
+from numpy import float64, generic, ndarray
 
 from tinygrad_mlp.autograd import tensor as tensors  # still loading: Tensor's methods come here
 from tinygrad_mlp.autograd.arrays import as_array
@@ -25,7 +25,6 @@ NO_PARAMS: dict[str, Any] = {}
 TWO_SCALARS: dict[str, Any] = {}  # no params either, on a node that `arithmetic` made
 NUMBERS = frozenset([float, int, bool])  # these exact types never widen a dtype
 
-_DOUBLE = dtype(float64)
 _allocate = object.__new__
 
 
@@ -85,13 +84,15 @@ def apply(op: Op, /, *inputs: Any, **params: Any) -> Tensor:
 
 
 def arithmetic(op: Op) -> Callable[[Any, Any], Tensor]:
-    """`apply(op, a, b)` for one of + - * /, with a short path for two float64 scalars."""
+    """`apply(op, a, b)` for one of + - * /, with short paths for numbers and float64 scalars."""
 
     def run(a: Any, b: Any) -> Tensor:
         if not isinstance(a, Operand):
-            return run(wrap(float64(a)), b) if _is_scalar_with(b, a) else apply(op, a, b)
+            number = _number_beside(b, a)
+            return apply(op, a, b) if number is None else run(number, b)
         if not isinstance(b, Operand):
-            return run(a, wrap(float64(b))) if _is_scalar_with(a, b) else apply(op, a, b)
+            number = _number_beside(a, b)
+            return apply(op, a, b) if number is None else run(a, number)
         x, y, needs = a._value, b._value, a._needs | b._needs
         # A leaf holds a 0-d array, whose arithmetic is ten times as slow as a NumPy scalar's.
         if type(x) is ndarray and not x.ndim:
@@ -107,14 +108,12 @@ def arithmetic(op: Op) -> Callable[[Any, Any], Tensor]:
     return run
 
 
-def _is_scalar_with(tensor: Any, number: Any) -> bool:
-    """Whether `number` acts as a float64 beside `tensor`."""
-    value = tensor._value
-    return (
-        type(number) in NUMBERS
-        and (type(value) is float64 or (value.shape == () and value.dtype == _DOUBLE))
-        and mode.tracer is None
-    )
+def _number_beside(tensor: Any, number: Any) -> Tensor | None:
+    """A Python number as a Tensor of a float Tensor's dtype, which is how NumPy takes it."""
+    dtype = tensor._value.dtype
+    if type(number) in NUMBERS and dtype.kind == "f" and mode.tracer is None:
+        return wrap(dtype.type(number))
+    return None
 
 
 def _apply_to_mixed(op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Tensor:

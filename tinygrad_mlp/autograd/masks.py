@@ -29,7 +29,10 @@ from tinygrad_mlp.autograd.picks import scatter_together
 if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
 
-CARRIERS = (Elementwise, Movement, AlongAxes)  # masks stop at every other op
+
+def carries_a_mask(node: Tensor) -> bool:
+    """Masks stop at leaves, and at every other op, such as a matrix product."""
+    return isinstance(node.op, (Elementwise, Movement, AlongAxes))
 
 
 class Masks:
@@ -44,7 +47,7 @@ class Masks:
         """`part` of a parent's gradient with its unused entries cleared. The rest are noted."""
         op, parent, mask = node.op, node.parents[position], self.of.get(node)
         reached = None
-        if op and (mask is not None or (op.selects and isinstance(parent.op, CARRIERS))):
+        if op and (mask is not None or (op.selects and carries_a_mask(parent))):
             part, reached = _narrow(op, position, part, mask, out, inputs, node.params)
         self.note(parent, reached, part.shape)
         return part
@@ -52,7 +55,7 @@ class Masks:
     def note(self, node: Tensor, reached: Value | None, wide: Shape) -> None:
         """An entry is used if any path uses it."""
         first, before = node not in self.of, self.of.get(node)
-        if reached is None or not isinstance(node.op, CARRIERS):
+        if reached is None or not carries_a_mask(node):
             self.of[node] = None
         elif first or before is not None:
             reached = fitted(reached, wide, node.shape)
@@ -100,6 +103,8 @@ def _narrow(
 def broadcast_axes(wide: Shape, shape: Shape) -> Shape:
     """The axes of `wide` along which an array of `shape` was repeated."""
     extra = len(wide) - len(shape)
+    if wide[extra:] == shape:
+        return tuple(range(extra))
     return (*range(extra), *[a for a in range(extra, len(wide)) if wide[a] != shape[a - extra]])
 
 

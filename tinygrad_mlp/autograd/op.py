@@ -115,7 +115,7 @@ class Elementwise(Op):
     def pullback(
         self, position: int, g: Value, out: Value, inputs: Sequence[Value], params: dict[str, Any]
     ) -> Value:
-        slope = self.slope(position, out, inputs, params)
+        slope = self.rules[position](out, *inputs, **params)  # type: ignore[misc]
         if type(slope) is int:
             return g if slope == 1 else -g if slope == -1 else g * slope
         if not self.selects:

@@ -170,7 +170,9 @@ class Tensor(Operand):
                 f"{describe(self)} is an intermediate, whose gradient is not kept. Call "
                 ".retain_grad() or .named(...) on it before backward(), or use tm.grad(loss, it)."
             )
-        return self._stored_grad() if mode.tracer is None else mode.tracer.get_grad(self)
+        if mode.tracer is not None:
+            return mode.tracer.get_grad(self)
+        return self._stored_grad() if callable(self._grad) else self._grad
 
     @grad.setter
     def grad(self, grad: Any) -> None:

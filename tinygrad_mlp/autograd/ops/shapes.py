@@ -7,6 +7,13 @@ import numpy as np
 from tinygrad_mlp.autograd.op import Join, Movement, Shape, Value
 from tinygrad_mlp.autograd.ops.indexing import Key, set_item
 
+
+def _broadcast_to(x: Value, shape: Shape) -> Value:
+    if isinstance(x, np.generic):  # a sum's gradient; NumPy's own function takes five times as long
+        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
 reshape = Movement(
     "reshape",
     lambda x, shape: x.reshape(shape),
@@ -22,7 +29,7 @@ transpose = Movement(
 )
 broadcast_to = Movement(
     "broadcast_to",
-    np.broadcast_to,
+    _broadcast_to,
     lambda g, out, x, shape: g,
     views=True,
     hint="Counting from the last axis, each size must be 1 or equal the new one.",
