@@ -17,7 +17,7 @@ from tinygrad_mlp.autograd.habits import refuse_keywords
 from tinygrad_mlp.autograd.masks import Masks, broadcast_axes, carries_a_mask
 from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.autograd.op import Op, Value
-from tinygrad_mlp.autograd.ops.elementwise import cast
+from tinygrad_mlp.autograd.ops.elementwise import add, cast
 from tinygrad_mlp.autograd.ops.reductions import total
 from tinygrad_mlp.autograd.picks import FEW, PICKS, scatter_together
 
@@ -162,19 +162,19 @@ class _Pass:
     # Two shortcuts for speed. Each gives what `send_to_parents` would.
 
     def send_to_scalars(self, node: Any, g: Value) -> None:
-        a, b = node.parents
-        slope_a, slope_b = node.op.rules
-        grads, x, y = self.grads, a._value, b._value
-        if type(x) is not float64:
-            x = x[()]
-        if type(y) is not float64:
-            y = y[()]
+        grads, (a, b) = self.grads, node.parents
+        if node.op is add:
+            to_a = to_b = g
+        else:
+            x, y = a._value, b._value
+            x = x if type(x) is float64 else x[()]
+            y = y if type(y) is float64 else y[()]
+            slope_a, slope_b = node.op.rules
+            to_a, to_b = g * slope_a(node._value, x, y), g * slope_b(node._value, x, y)
         if a in self.needed:
-            part = g * slope_a(node._value, x, y)
-            grads[a] = grads[a] + part if a in grads else part
+            grads[a] = grads[a] + to_a if a in grads else to_a
         if b in self.needed:
-            part = g * slope_b(node._value, x, y)
-            grads[b] = grads[b] + part if b in grads else part
+            grads[b] = grads[b] + to_b if b in grads else to_b
 
     def put_off(self, pick: Tensor, g: Value) -> bool:
         """Whether this is one of many picks from an array, to be sent along with the others."""

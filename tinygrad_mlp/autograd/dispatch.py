@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import float64, generic, ndarray
 
@@ -24,6 +24,8 @@ SEVERED = 2  # it would need a gradient, but its graph stayed inside a compiled 
 NO_PARAMS: dict[str, Any] = {}
 TWO_SCALARS: dict[str, Any] = {}  # no params either, on a node that `arithmetic` made
 NUMBERS = frozenset([float, int, bool])  # these exact types never widen a dtype
+
+Operator: TypeAlias = Callable[["Tensor", Any], "Tensor"]
 
 _allocate = object.__new__
 
@@ -83,16 +85,14 @@ def apply(op: Op, /, *inputs: Any, **params: Any) -> Tensor:
     return _run(op, inputs, values, params, needs)
 
 
-def arithmetic(op: Op) -> Callable[[Any, Any], Tensor]:
-    """`apply(op, a, b)` for one of + - * /, with short paths for numbers and float64 scalars."""
+def arithmetic(op: Op) -> tuple[Operator, Operator]:
+    """`x + y` and `y + x`, or - * /: `apply`, with short paths for numbers and float64 scalars."""
 
-    def run(a: Any, b: Any) -> Tensor:
-        if not isinstance(a, Operand):
-            number = _number_beside(b, a)
-            return apply(op, a, b) if number is None else run(number, b)
+    def run(a: Tensor, b: Any) -> Tensor:
         if not isinstance(b, Operand):
-            number = _number_beside(a, b)
-            return apply(op, a, b) if number is None else run(a, number)
+            if not _is_number_for(a, b):
+                return apply(op, a, b)
+            b = wrap(a._value.dtype.type(b))
         x, y, needs = a._value, b._value, a._needs | b._needs
         # A leaf holds a 0-d array, whose arithmetic is ten times as slow as a NumPy scalar's.
         if type(x) is ndarray and not x.ndim:
@@ -105,15 +105,15 @@ def arithmetic(op: Op) -> Callable[[Any, Any], Tensor]:
             return wrap(op.forward(x, y))
         return _run(op, (a, b), [x, y], NO_PARAMS, needs)
 
-    return run
+    def reflected(b: Tensor, a: Any) -> Tensor:
+        return run(wrap(b._value.dtype.type(a)), b) if _is_number_for(b, a) else apply(op, a, b)
+
+    return run, reflected
 
 
-def _number_beside(tensor: Any, number: Any) -> Tensor | None:
-    """A Python number as a Tensor of a float Tensor's dtype, which is how NumPy takes it."""
-    dtype = tensor._value.dtype
-    if type(number) in NUMBERS and dtype.kind == "f" and mode.tracer is None:
-        return wrap(dtype.type(number))
-    return None
+def _is_number_for(tensor: Tensor, other: Any) -> bool:
+    """Whether `other` is a Python number that takes the dtype of `tensor`."""
+    return type(other) in NUMBERS and tensor._value.dtype.kind == "f" and mode.tracer is None
 
 
 def _apply_to_mixed(op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Tensor:

@@ -23,10 +23,10 @@ def walk(root: Tensor, constants: bool = False) -> list[Tensor]:
     seen = {root}
     replaced = []
     for node in nodes:
-        if node.op is None:
-            continue
         if not node.parents:
-            _refuse_missing_graph(node)
+            if node.op is not None:
+                _refuse_missing_graph(node)
+            continue
         born = node._born
         if node._storage is not None and node._storage.written_at > born:
             raise _changed(node)
@@ -37,7 +37,7 @@ def walk(root: Tensor, constants: bool = False) -> list[Tensor]:
             ):
                 parent = _as_it_was_used(parent, node)
                 replaced.append(parent._shared_storage())
-            if (parent._needs or constants) and parent not in seen:
+            if parent not in seen and (parent._needs or constants):
                 seen.add(parent)
                 nodes.append(parent)
     for storage in replaced:

@@ -13,6 +13,7 @@ from tinygrad_mlp.autograd.arrays import numeric_dtype
 from tinygrad_mlp.autograd.dispatch import (
     GRADIENT,
     NO_PARAMS,
+    Operator,
     apply,
     as_operand,
     holds_tensor,
@@ -28,17 +29,12 @@ from tinygrad_mlp.autograd.ops import logic
 from tinygrad_mlp.autograd.ops.products import matmul
 from tinygrad_mlp.autograd.storage import COMPILED, RELEASED, Storage, tick
 
-_Operator = Callable[["Tensor", Any], "Tensor"]
 
-
-def _operators(op: Op, short_path: bool = False) -> tuple[_Operator, _Operator, _Operator]:
+def _operators(op: Op, short_path: bool = False) -> tuple[Operator, Operator, Operator]:
     """The methods for `x + y`, `y + x` and `x += y`."""
-    run = dispatch.arithmetic(op) if short_path else lambda a, b: apply(op, a, b)
-    return (
-        run,
-        lambda self, other: run(other, self),
-        lambda self, other: inplace.update(self, op, other, run),
-    )
+    plain = (lambda self, other: apply(op, self, other), lambda self, other: apply(op, other, self))
+    run, reflected = dispatch.arithmetic(op) if short_path else plain
+    return run, reflected, lambda self, other: inplace.update(self, op, other, run)
 
 
 def _equality(op: Op) -> Callable[[Tensor, Any], Any]:
