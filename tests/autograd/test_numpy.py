@@ -33,6 +33,7 @@ x.reshape(-1, 2); x.reshape((6,)); x.ravel(); x.T.flatten(); x.transpose(); x.tr
 x[None].transpose((2, 0, 1)); x.swapaxes(0, -1); x[None, :, None].squeeze(); x[:1].squeeze(0)
 np.expand_dims(x, (0, -1)); np.moveaxis(x[None], 0, -1); np.moveaxis(x[None], [0, 1], [2, 0])
 np.atleast_1d(x[0, 0]); np.atleast_2d(x[0]); np.atleast_2d(x, x[0, 0])[1]; np.flip(x)
+np.expand_dims(x, [0, 1]); np.roll(x, -7, 0)
 np.tile(x, 2); np.tile(x, (2, 1, 2)); np.tile(x[0, 0], 3); np.tile(x, 0); np.repeat(x, 2)
 np.repeat(x, [2, 0, 1], axis=1); np.roll(x, 2); np.roll(x, -1, 1); np.diff(x); np.diff(x, 2)
 np.diff(x, axis=0); np.concatenate([x, np.ones((1, 3))]); np.concatenate([x, x], None)
@@ -130,5 +131,7 @@ def test_scalars_follow_numpy():
 def test_comparisons_of_values():
     x = leaf(X)
     assert np.allclose(x, b=x + 1e-12)
+    assert np.array_equal(x[0], list(x[0]))
+    np.testing.assert_almost_equal(x.detach(), X)
     assert not np.array_equal(x, X + 1)
     assert (np.shape(x), np.ndim(x), np.size(x, 1)) == ((2, 3), 2, 3)

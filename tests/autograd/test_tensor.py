@@ -91,6 +91,7 @@ def test_creation_follows_numpy(name, arguments):
 def test_formatting_always_works():
     x = leaf(2.0).named("x")
     assert f"{x * 2:.2f} {leaf([1.0, 2.5]):.1f}" == "4.00 [1.0, 2.5]"
+    assert "%.2f %d" % (x * 2, x) == "4.00 2"  # noqa: UP031
     assert f"{x}" == "Tensor(2., requires_grad=True, name='x')"
     assert repr(leaf([1], np.float32).exp()) == "Tensor([2.718282], dtype=float32, op=exp)"
 
@@ -98,6 +99,7 @@ def test_formatting_always_works():
 LOSES_THE_GRAPH = {
     "float": float,
     "math.exp": math.exp,
+    "beside a remainder": lambda x: 5 % float(x),
     "asarray": np.asarray,
     "float64": np.float64,
     "array of Tensors": lambda x: np.array([x, x]).sum(),

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dis
+import sys
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,7 +68,17 @@ def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
     return np.array(_read_implicitly(x, "turning a Tensor into an array", ".numpy()"), dtype)
 
 
+def _is_formatting(frame: FrameType) -> bool:
+    """Whether `frame` is at a `%` operator. `"%f" % x` asks for a float just as `float(x)` does."""
+    return any(
+        step.offset == frame.f_lasti and step.opname == "BINARY_OP" and step.argrepr in ("%", "%=")
+        for step in dis.get_instructions(frame.f_code)
+    )
+
+
 def to_float(x: Tensor) -> float:
+    if x._needs & GRADIENT and mode.recording and _is_formatting(sys._getframe(1)):
+        return float(_only_entry(x, x._read("printing a Tensor")))
     value = _read_implicitly(x, "turning a Tensor into a float", ".item()")
     return float(_only_entry(x, value))
 

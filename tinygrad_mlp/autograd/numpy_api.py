@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygrad_mlp.autograd.dispatch import apply
+from tinygrad_mlp.autograd.dispatch import apply, as_tensor, holds_tensor
 from tinygrad_mlp.autograd.errors import GraphError, TraceError
 from tinygrad_mlp.autograd.functions import (
     composites,
@@ -41,7 +41,7 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     """For functions whose result has no gradient to lose."""
 
     def read(x: Any) -> Any:
-        return x._read(f"np.{function.__name__}") if hasattr(x, "_read") else x
+        return as_tensor(x)._read(f"np.{function.__name__}") if holds_tensor(x) else x
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*map(read, args), **{key: read(x) for key, x in kwargs.items()})
@@ -76,6 +76,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.amin: reductions.min,
     np.linalg.norm: reductions.norm,
     np.clip: _clip,
+    np.iscomplexobj: lambda x: False,  # np.testing asks
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],

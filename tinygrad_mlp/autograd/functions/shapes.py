@@ -89,7 +89,7 @@ def squeeze(x: Any, axis: Axis = None, **refused: Never) -> Tensor:
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
     """With new axes of size 1, at the given places in the result."""
     x = as_tensor(x)
-    added = len(axis) if isinstance(axis, Sequence) else 1
+    added = np.size(axis)
     axes, sizes = axes_in_order("expand_dims", axis, x.shape, added), iter(x.shape)
     return reshape(x, [1 if a in axes else next(sizes) for a in range(x.ndim + added)])
 
