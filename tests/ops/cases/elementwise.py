@@ -16,6 +16,12 @@ def quotient(pick):
     return [pick.floats(a), pick.floats(b, **POSITIVE) * np.array(pick.one_of(-1, 1))]
 
 
+def between_jumps(pick):
+    """A quotient that is never near a whole number, where // and % jump."""
+    a, b = quotient(pick)
+    return [np.array((np.round(a * 4) + 0.5) / 4), np.array(np.round(b * 4) / 4)]
+
+
 def base_and_exponent(pick):
     a, b = pick.shapes(2)
     return [pick.floats(a, **POSITIVE), pick.floats(b)]
@@ -51,8 +57,8 @@ CASES = [
     *[numpy_case(name, getattr(np, name), floats()) for name in ["sign", "floor", "ceil", "rint"]],
     *[numpy_case(name, getattr(np, name), floats(**POSITIVE)) for name in ["sqrt", "log", "log1p"]],
     numpy_case("divide", operator.truediv, quotient),
-    numpy_case("floor_divide", operator.floordiv, quotient),
-    numpy_case("remainder", operator.mod, quotient),
+    numpy_case("floor_divide", operator.floordiv, between_jumps),
+    numpy_case("remainder", operator.mod, between_jumps),
     numpy_case("subtract", lambda x: 1.5 - x, floats(), "from-number"),
     numpy_case("multiply", lambda x: x * 3, floats(), "by-number"),
     numpy_case("multiply", lambda x: x * x, floats(), "by-itself"),
