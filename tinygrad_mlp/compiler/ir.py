@@ -113,7 +113,7 @@ class Ref(NamedTuple):
         if shape == self.shape:
             return self
         if 0 in shape:
-            return Ref(self.node, shape, (0,) * len(shape), 0)
+            return Ref(self.node, shape, dense_strides(shape), 0)
         sizes, (steps,) = merged_axes(self.shape, [self.strides])
         runs = list(zip(sizes, steps, strict=True))
         strides = []
@@ -152,7 +152,7 @@ def dense_strides(shape: Shape) -> Shape:
     step = 1
     for n in reversed(shape):
         strides.append(step if n > 1 else 0)
-        step *= n
+        step *= max(n, 1)  # a stride of 0 would say that entries repeat
     return tuple(reversed(strides))
 
 

@@ -55,7 +55,10 @@ def _divmod(a: Vec, b: Vec) -> tuple[Vec, Vec]:
         quotient = (-a).where(negates, quotient)
     wraps = rest.compare("ne", 0) & rest.compare("lt", 0).compare("ne", b.compare("lt", 0))
     quotient, rest = (quotient - 1).where(wraps, quotient), (rest + b).where(wraps, rest)
-    return (a / b if a.dtype.kind == "f" else a.matching(0)).where(by_zero, quotient), rest
+    if a.dtype.kind != "f":
+        return a.matching(0).where(by_zero, quotient), rest
+    # The signs matter only to a zero, which a later division turns into an infinity.
+    return (a / b).where(by_zero, quotient.call("copysign", a / b)), rest.call("copysign", b)
 
 
 def _right_shift(a: Vec, b: Vec) -> Vec:

@@ -1,7 +1,7 @@
 """exp, log, tanh and their kin on whole vectors. LLVM's own call the C library lane by lane.
 
-Each reduces its argument to a short interval and sums a series there. They are within a few units
-in the last place, and treat NaN, infinities and subnormals as NumPy does.
+Each reduces its argument to a short interval and sums a series there. They are within 4 units
+in the last place, and treat NaN, infinities, subnormals and the sign of zero as NumPy does.
 """
 
 import functools
@@ -31,8 +31,8 @@ class _Format(NamedTuple):
 
 def _format(x: Vec) -> _Format:
     if x.dtype.itemsize == 4:
-        return _Format(np.dtype(np.int32), 23, 127, 7, 4, 5, 11)
-    return _Format(np.dtype(np.int64), 52, 1023, 13, 10, 9, 34)
+        return _Format(np.dtype(np.int32), 23, 127, 7, 4, 5, 9)
+    return _Format(np.dtype(np.int64), 52, 1023, 13, 10, 9, 25)
 
 
 def _in_parts(value: Fraction, bits: int, count: int) -> list[float]:
@@ -108,7 +108,7 @@ def _saturation(x: Vec) -> float:
 
 
 def expm1(x: Vec) -> Vec:
-    usual = _expm1_within_range(_at_least(x, -_saturation(x)))
+    usual = _expm1_within_range(_at_least(x, -_saturation(x))).call("copysign", x)
     moderate = x.compare("le", _saturation(x))
     return x.function.unless(moderate, lambda: usual.where(moderate, exp(x)), usual)
 
@@ -142,12 +142,12 @@ def log(x: Vec) -> Vec:
 def log1p(x: Vec) -> Vec:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return log(rounded) + lost.where(lost.compare("eq", lost), 0)
+    return (log(rounded) + lost.where(lost.compare("eq", lost), 0)).call("copysign", x)
 
 
 def _sine(x: Vec, quarter_turns: int, intrinsic: str) -> Vec:
     wide = x if x.dtype == FLOAT64 else x.convert("fpext", FLOAT64)
-    n, r = _reduced(wide, _HALF_PI, 3)
+    n, r = _reduced(wide, _HALF_PI, 4 if x.dtype == FLOAT64 else 3)
     if x.dtype != FLOAT64:
         n, r = n.convert("trunc", _format(x).bits), r.convert("fptrunc", x.dtype)
     n, squared, terms = n + quarter_turns, r * r, range(1, _format(x).sine_terms + 1)
@@ -160,7 +160,7 @@ def _sine(x: Vec, quarter_turns: int, intrinsic: str) -> Vec:
 
 
 def sin(x: Vec) -> Vec:
-    return _sine(x, 0, "sin")
+    return x.where(x.compare("eq", 0), _sine(x, 0, "sin"))  # -0 stays
 
 
 def cos(x: Vec) -> Vec:
@@ -169,18 +169,25 @@ def cos(x: Vec) -> Vec:
 
 @functools.cache
 def _erf_series(end: float, terms: int) -> list[float]:
-    """-log(1 - erf t) / t on [0, end], which is smooth, in powers of 2t/end - 1."""
+    """-log(1 - erf t) / t on [0, end], which is smooth, in powers of t.
 
-    def exponent(u: float) -> float:
-        t = (u + 1) * end / 2
-        return -(math.log1p(-math.erf(t)) if t < 1 else math.log(math.erfc(t))) / t
-
-    chebyshev = np.polynomial.chebyshev
-    return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(exponent), terms)))
+    The fit is weighted by what an error in it does to erf. Changing to powers of t loses digits,
+    which fitting the remainder wins back.
+    """
+    polynomial = np.polynomial
+    t = (polynomial.chebyshev.chebpts1(400) + 1) * end / 2
+    erf, erfc = np.vectorize(math.erf)(t), np.vectorize(math.erfc)(t)
+    wanted = -np.where(t < 1, np.log1p(-np.minimum(erf, 0.9)), np.log(erfc)) / t
+    weights = np.maximum(t * erfc / erf, 500 * math.exp(-end * end))
+    series = polynomial.Polynomial([0])
+    for _ in range(3):
+        fit = polynomial.Chebyshev.fit(t, wanted - series(t), terms - 1, rcond=0, w=weights)
+        series += fit.convert(kind=polynomial.Polynomial)
+    return list(series.coef)
 
 
 def erf(x: Vec) -> Vec:
     end = math.sqrt(_saturation(x))
     t = _at_most(x.call("fabs"), end)
-    exponent = t * _polynomial(t.fma(2 / end, -1), _erf_series(end, _format(x).erf_terms))
+    exponent = t * _polynomial(t, _erf_series(end, _format(x).erf_terms))
     return _expm1_within_range(-exponent).call("copysign", x)

@@ -7,7 +7,6 @@ from typing import NoReturn
 import numpy as np
 
 from tinygrad_mlp.autograd.arrays import Array
-from tinygrad_mlp.compiler import target as targets
 from tinygrad_mlp.compiler.codegen import module
 from tinygrad_mlp.compiler.interpreter import Interpreter
 from tinygrad_mlp.compiler.ir import Node
@@ -15,6 +14,7 @@ from tinygrad_mlp.compiler.runtime.machine_code import recently_compiled
 from tinygrad_mlp.compiler.runtime.pool import shared_pool
 from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT, lay_out
 from tinygrad_mlp.compiler.scheduling.schedule import schedule
+from tinygrad_mlp.compiler.target import Target, host
 
 _MAX_OPTIMISED_SCALARS = 2000  # beyond, LLVM's optimising code generator takes seconds
 
@@ -29,9 +29,9 @@ def allocate(size: int) -> Array:
 class Executable:
     """Point each slot at an array, with `bind` or through `table`, and call `run(argument)`."""
 
-    def __init__(self, effects: list[Node], threads: int) -> None:
+    def __init__(self, effects: list[Node], threads: int, target: Target | None = None) -> None:
         _check_array_layout()
-        target = targets.host()
+        target = target or host()
         self.checks = [node for node in effects if node.kind == "check"]
         self.schedule = schedule(effects, threads, target)
         layout = lay_out(self.schedule)

@@ -125,9 +125,23 @@ def _power_by(b: Builder, x: Operand, exponent: float) -> Ref:
 @_lowers("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 def _comparison(name: str, b: Builder, *operands: Operand) -> Ref:
     dtype = np.result_type(*_samples([x.dtype for x in operands]))
-    if dtype.kind in "iu" and dtype.itemsize < 8 and any(type(x) is Weak for x in operands):
-        dtype = INDEX  # NumPy compares with any Python integer, even one out of range
+    if dtype.kind in "iu":
+        numbers = [x.value if isinstance(x, Weak) else 0 for x in operands]
+        if not all(np.iinfo(dtype).min <= n <= np.iinfo(dtype).max for n in numbers):
+            shape = next((x.shape for x in operands if isinstance(x, Ref)), ())
+            return b.literal(OPS[name].forward(*numbers), BOOL, shape)  # as for 0, so for all
+    elif all(np.dtype(x.dtype).kind in "iu" for x in operands):
+        return _comparison_across_signs(name, b, *operands)
     return b.map(name, BOOL, *[typed(b, x, dtype) for x in operands])
+
+
+def _comparison_across_signs(name: str, b: Builder, *operands: Operand) -> Ref:
+    """uint64 with a signed integer. No dtype holds both, and NumPy compares them exactly."""
+    signed = [np.dtype(x.dtype).kind == "i" for x in operands]
+    negative = _comparison("less", b, operands[signed.index(True)], Weak(0))
+    if_negative = Weak(OPS[name].forward(*[-int(each) for each in signed]))
+    otherwise = b.map(name, BOOL, *[typed(b, x, np.dtype(np.uint64)) for x in operands])
+    return _where(b, negative, if_negative, otherwise)
 
 
 @_lowers("logical_and", "logical_or", "logical_xor", "logical_not")
@@ -159,7 +173,8 @@ def _masked(b: Builder, x: Ref, keep: Ref) -> Ref:
 def _sign(b: Builder, x: Operand) -> Ref:
     dtype = _dtype_of("sign", [x])
     one = b.literal(1, dtype)
-    rest = _where(b, _comparison("less", b, x, Weak(0)), b.map("negative", dtype, one), x)
+    size = _arithmetic("abs", b, x)  # 0 for either zero, and NaN for NaN
+    rest = _where(b, _comparison("less", b, x, Weak(0)), b.map("negative", dtype, one), size)
     return _where(b, _comparison("greater", b, x, Weak(0)), one, rest)
 
 
