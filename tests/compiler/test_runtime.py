@@ -1,0 +1,137 @@
+"""The worker threads, and the lifetime of code and buffers."""
+
+import gc
+import os
+import subprocess
+import sys
+import time
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tinygrad_mlp as tm
+from tests.compiler.engines import always_shared_out
+from tinygrad_mlp.compiler.runtime import machine_code
+from tinygrad_mlp.compiler.runtime.pool import shared_pool
+from tinygrad_mlp.compiler.threads import setting
+
+X = np.random.default_rng(0).integers(-3, 4, (48, 48)).astype(float)
+
+
+def chain(x):
+    return (x @ x).T @ (x + 1)
+
+
+@pytest.fixture
+def threaded(monkeypatch):
+    """Makes compiled functions that have already run on three threads."""
+    monkeypatch.setattr(setting, "chosen", 3)
+
+    def make():
+        function = tm.jit(chain)
+        with always_shared_out():
+            assert "on 3 threads" in function.ir(X)
+            function(X)
+        assert shared_pool().threads >= 3
+        return function
+
+    return make
+
+
+def test_workers_awake_or_asleep_give_the_same(threaded):
+    function = threaded()
+    for turn in range(300):
+        time.sleep(0.002 * (turn % 10 == 0))
+        np.testing.assert_array_equal(function(X + turn).numpy(), chain(X + turn))
+
+
+def test_python_threads_share_the_pool(threaded):
+    functions = [threaded(), threaded()]
+
+    def wrong(turn):
+        return (functions[turn % 2](X + turn).numpy() != chain(X + turn)).any()
+
+    with ThreadPoolExecutor(4) as callers:
+        assert not any(callers.map(wrong, range(600)))
+
+
+def run_script(ending):
+    """A fresh interpreter that has used the pool must run `ending` and exit cleanly."""
+    script = f"""
+import os, threading, time
+import numpy as np
+import tinygrad_mlp as tm
+from tinygrad_mlp.compiler.runtime.pool import shared_pool
+
+tm.set_num_threads(2)
+x, square = np.ones((200, 200)), tm.jit(lambda x: x @ x)
+assert (square(x).numpy() == 200).all() and shared_pool().threads == 2
+{ending}"""
+    options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"OPENBLAS_NUM_THREADS": "1"}}
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_idle_workers_sleep():
+    run_script("""
+def others_are_busy():
+    before = time.process_time() - time.thread_time()
+    time.sleep(0.1)
+    return time.process_time() - time.thread_time() - before > 0.005
+
+assert not all(others_are_busy() for _ in range(20))
+""")
+
+
+def test_the_interpreter_exits_while_workers_run():
+    run_script("""
+threading.Thread(target=square.repeat, args=(10**9, x), daemon=True).start()
+time.sleep(0.05)
+""")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_starts_its_own_workers():
+    run_script("""
+if os.fork() == 0:
+    before = shared_pool().threads
+    right = (square(2 * x).numpy() == 800).all()
+    os._exit(0 if right and (before, shared_pool().threads) == (1, 2) else 1)
+assert os.wait()[1] == 0 and (square(x).numpy() == 200).all()
+""")
+
+
+def test_buffers_are_freed_with_their_function():
+    def function(x):
+        grown = np.exp(x)
+        return (grown / grown.sum()).max()
+
+    x = np.zeros(1 << 20)
+    tm.jit(function)(x[:9])
+    tracemalloc.start()
+    try:
+        compiled = tm.jit(function)
+        compiled(x)
+        assert tracemalloc.get_traced_memory()[0] > x.nbytes
+        del compiled
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < x.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_code_is_freed_with_its_function_and_not_before():
+    function = tm.jit(lambda x: x * 3)
+    function(X)
+    code = weakref.ref(function._plans[0].executable._code)
+    machine_code.recently_compiled.cache_clear()
+    gc.collect()
+    np.testing.assert_array_equal(function(X).numpy(), X * 3)
+    del function
+    gc.collect()
+    assert code() is None
