@@ -19,6 +19,9 @@ SPECIAL = [0.0, 0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan]
 MAX_ENTRIES = 1500
 _FAVOURED = {"matmul": 8, "linear": 4, "sum": 4, "add": 4, "gather": 2, "set_item": 2, "max": 2}
 _CASES = [case for case in ALL_CASES for _ in range(_FAVOURED.get(case.op, 1))]
+# Chains of these, on one shape and with many writes, leave the scheduler the most choices.
+_TANGLING = {"matmul", "add", "multiply", "tanh", "sum", "softmax", "transpose", "set_item"}
+_TANGLED_CASES = [case for case in _CASES if case.op in _TANGLING]
 
 
 class _Near(Pick):
@@ -32,6 +35,8 @@ class _Near(Pick):
         if focus is None:
             focus = [self.one_of(*SIZES[:8]) for _ in range(self.integer(0, 1))]
         sizes = [max(n, min_size) for n in focus[:max_ndim]]
+        if len(sizes) == 2 < min_ndim and sizes[0] == sizes[1]:  # a product of squares
+            sizes.append(sizes[0])
         while len(sizes) < min_ndim:
             sizes.append(max(self.one_of(*SIZES[: 14 if len(sizes) < 3 else 4]), min_size))
         return tuple(sizes)
@@ -64,7 +69,8 @@ class _Writer:
         self.program, self.values, self.used = Program(smooth=smooth), {}, set()
         self.dtypes = self.one_of(["f4"], ["f4"], ["f8"], ["f4", "f8"]) if not smooth else ["f8"]
         self.special = 0 if smooth else self.one_of(0, 0.02, 0.2)
-        self.recorded, self.count, self.length = True, 0, 4 if self.chance(5) else 1
+        self.recorded, self.count, self.tangled = True, 0, self.chance(15)
+        self.side = self.one_of(*SIZES[5:13])
 
     def chance(self, percent):
         return self.choices.randrange(100) >= 100 - percent
@@ -166,7 +172,7 @@ class _Writer:
 
     def case(self, case, reuse=90):
         focus = self.values[self.recent()[0]].shape
-        if not reuse or (len(focus) < 2 and self.chance(30)):
+        if not reuse or self.tangled or (len(focus) < 2 and self.chance(30)):
             focus = self.shape()
         drawn = case.arguments(_Near(self.choices, self.generator, focus))
         arrays, keywords = drawn if isinstance(drawn, tuple) else (drawn, {})
@@ -180,6 +186,8 @@ class _Writer:
         self.step(str(case), case.function, *operands, **keywords)
 
     def shape(self):
+        if self.tangled:
+            return (self.side, self.side)
         while True:
             shape = [self.one_of(*SIZES) for _ in range(self.one_of(2, 2, 2, 1, 3))]
             if self.chance(2):
@@ -224,8 +232,8 @@ class _Writer:
             self.step(write.__name__, write, target, value)
 
     def steps(self, most):
-        for _ in range(self.choices.randint(0, most * self.length)):
-            self.attempt(self.case, self.one_of(*_CASES))
+        for _ in range(self.choices.randint(0, most * (2 if self.tangled else 1))):
+            self.attempt(self.case, self.one_of(*_TANGLED_CASES if self.tangled else _CASES))
 
 
 def generate(choices, cases=()):
@@ -241,7 +249,7 @@ def generate(choices, cases=()):
         writer.attempt(writer.derivative, bool(remaining))
         writer.steps(remaining)
     writer.recorded = False
-    for _ in range(writer.one_of(0, 0, 1, 2, 3)):
+    for _ in range(writer.one_of(0, 0, 1, 2, 3) + 3 * writer.tangled):
         writer.attempt(writer.write)
         writer.steps(writer.chance(40))
     program, inputs = writer.program, writer.program.inputs()

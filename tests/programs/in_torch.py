@@ -16,7 +16,7 @@ def _numbered(shape, start=0):
 
 
 def _places(shape, arrays, key):
-    """NumPy reads the keys, since PyTorch has no negative steps and no order for repeated writes."""
+    """NumPy reads the keys: PyTorch has no negative steps and no order for repeated writes."""
     return torch.tensor(np.array(read(_numbered(shape), *[x.numpy() for x in arrays], key=key)))
 
 
@@ -94,8 +94,8 @@ def _weighted_cross_entropy(z, labels, weight, reduction):
     return _loss(F.cross_entropy)(z, labels, weight[labels], reduction=reduction)
 
 
-_SAME_NAME = """add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos tanh erf
-    sigmoid relu logaddexp abs sign floor ceil remainder maximum minimum where
+_SAME_NAME = """add subtract multiply divide negative square sqrt exp expm1 log log1p sin cos
+    tanh erf sigmoid relu logaddexp abs sign floor ceil remainder maximum minimum where
     less less_equal greater greater_equal not_equal isnan isinf isfinite logical_and logical_or
     logical_xor logical_not bitwise_and bitwise_or bitwise_xor matmul"""
 _SAME_LAYER = "linear embedding leaky_relu prelu elu softplus silu gelu nll_loss cross_entropy"

@@ -31,10 +31,12 @@ def test_programs_reach_every_op(monkeypatch):
         return evaluate(self, op, inputs, params)
 
     monkeypatch.setattr(Tracer, "evaluate", noting)
-    slopes = sum(
-        check(numbered(seed), engines_for(seed)) for seed in range(len(ALL_CASES) // 2 + 1)
-    )
-    assert not set(OPS) - reached
+    slopes = 0
+    for seed in range(2 * len(ALL_CASES)):  # a case can miss its op, when no input needs a gradient
+        slopes += check(numbered(seed), engines_for(seed))
+        if 2 * seed >= len(ALL_CASES) and reached >= set(OPS):
+            break
+    assert sorted(set(OPS) - reached) == []
     assert slopes >= 10
 
 
