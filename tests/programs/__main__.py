@@ -6,14 +6,14 @@ import sys
 import time
 import traceback
 
-from tests.programs.checks import EVERY_ENGINE, check, engines_for, numbered
+from tests.programs.checks import check, engines_for, numbered
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first program's number")
-    parser.add_argument("--every-engine", action="store_true", help="all targets on 1 to 3 threads")
+    parser.add_argument("--engines", type=int, default=2, help="compiled forms of each, up to 12")
     options = parser.parse_args()
     faulthandler.enable()
     failed, slopes = [], 0
@@ -21,7 +21,7 @@ def main():
         print(f"program {seed}", end="\r", file=sys.stderr)  # so that a crash leaves its number
         program = numbered(seed)
         try:
-            slopes += check(program, EVERY_ENGINE if options.every_engine else engines_for(seed))
+            slopes += check(program, engines_for(seed, options.engines))
         except Exception:
             failed.append(seed)
             print(f"program {seed}\n{program}\n{traceback.format_exc(-3)}", flush=True)

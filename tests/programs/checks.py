@@ -32,12 +32,12 @@ def numbered(seed):
         return generate(random.Random(seed), cases)
 
 
-def engines_for(seed):
-    """Two engines, since compiling is most of the cost: two targets, one of them on threads."""
+def engines_for(seed, count=2):
+    """Compiling is most of the cost. The first two are on two targets, one of them on threads."""
     choices = random.Random(f"engines {seed}")
-    targets = ["host", choices.choice([name for name in TARGETS if name != "host"])]
-    choices.shuffle(targets)
-    return [Native(targets[0], 1), Native(targets[1], choices.choice([2, 2, 3]))]
+    targets = choices.sample(["host", choices.choice(sorted(set(TARGETS) - {"host"}))], 2)
+    threads = choices.sample([1, choices.choice([2, 2, 3])], 2)
+    return list(dict.fromkeys([*map(Native, targets, threads), *EVERY_ENGINE]))[:count]
 
 
 def check(program, engines):

@@ -92,6 +92,10 @@ class _Writer:
 
     def input(self, array, role=None):
         array = np.array(array, order="C")
+        if array.size and not (role or self.program.smooth) and self.chance(15):
+            role = "constant"  # one number and a count have no memory, and paths of their own
+            counts = array.dtype.kind == "i" and self.chance(70)
+            array.flat = np.arange(array.size) if counts else self.one_of(array.flat[0], 0, 1)
         if array.dtype.kind == "f":
             spots = self.generator.random(array.shape) < self.special
             array = np.where(spots, self.generator.choice(SPECIAL, array.shape), array)

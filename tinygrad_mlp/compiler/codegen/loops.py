@@ -189,11 +189,12 @@ class Loops:
         anchor = self.kernel.anchor
         assert anchor is not None
         (source, shift), result = self.kernel.operands(anchor), self.kernel.destination(anchor)
+        add = Vec.__or__ if anchor.dtype.kind == "b" else Vec.__add__
 
         def put(at: Cursors, lanes: int) -> None:
             place = at[result].shifted(self.read(shift, at, 1, -1).name)
             value = self.read(source, at, lanes, -1)
-            place.store(place.load(lanes) + value if anchor.attr.adds else value)
+            place.store(add(place.load(lanes), value) if anchor.attr.adds else value)
 
         # Lanes could collide unless they share one shift and lie apart.
         last = max((axis for axis, n in enumerate(shape) if n > 1), default=None)
