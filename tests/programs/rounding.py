@@ -45,7 +45,21 @@ class _Noisy(Interpreter):
         info = np.finfo(node.dtype)
         error = ULPS * (info.eps * size + info.smallest_subnormal * (size != 0))
         error = error * signs * self.generator.uniform(0.25, 1, exact.shape)
-        return np.where(np.isfinite(error) & (error != 0), exact + error, exact)
+        noisy = np.where(np.isfinite(error) & (error != 0), exact + error, exact)
+        return np.where(self._leaves_range(node, kind) & (signs > 0), info.max * signs, noisy)
+
+    def _leaves_range(self, node, kind):
+        """Where finite terms can overflow on the way. Another order, or an FMA, may not."""
+        if kind not in ("multiply", "matmul") and node.kind != "reduce":
+            return False
+        sizes = [np.nan_to_num(abs(self._view(x)), posinf=0) for x in node.operands]
+        if node.kind != "reduce":
+            return np.isinf(getattr(np, kind)(*sizes))
+        if kind == "add":
+            return np.isinf(sizes[0].sum(node.attr[1]))
+        factors = np.where(sizes[0] == 0, 1, sizes[0])
+        ends = [np.maximum(x, 1).prod(node.attr[1]) for x in (factors, 1 / factors)]
+        return np.isinf(ends[0]) | np.isinf(ends[1])
 
     def _size_of_terms(self, node, kind, exact):
         """What the rounding error is proportional to, or None if there is none."""
