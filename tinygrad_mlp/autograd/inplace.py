@@ -14,7 +14,7 @@ from tinygrad_mlp.autograd.graph import describe
 from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.autograd.op import Op, Operand, Value
 from tinygrad_mlp.autograd.ops import indexing
-from tinygrad_mlp.autograd.storage import COMPILED, tick
+from tinygrad_mlp.autograd.storage import COMPILED, redefinitions, tick
 
 if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
@@ -133,6 +133,7 @@ def _refuse_recorded_leaf(target: Tensor) -> None:
 def _inherit_severance(target: Tensor, source: Any) -> None:
     if mode.recording and getattr(source, "_needs", 0) & SEVERED:
         target._needs, target.op = SEVERED, COMPILED
+        redefinitions.note()
 
 
 def _raw(source: Any) -> Any:
@@ -145,6 +146,7 @@ def retype(tensor: Tensor, dtype: np.dtype[Any]) -> None:
         return
     tensor._shared_storage().mark_written()
     tensor._value, tensor._storage = tensor._value.astype(dtype, order="C"), None
+    redefinitions.note()
     tensor._shared_storage().mark_written()
     grad = tensor._stored_grad()
     tensor._grad = None if grad is None else wrap(grad._value.astype(dtype))

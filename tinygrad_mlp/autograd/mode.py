@@ -31,6 +31,9 @@ class Tracer(Protocol):
 
     def get_grad(self, tensor: Tensor) -> Tensor | None: ...
 
+    def is_grad_of(self, tensor: Tensor, grad: Any) -> bool:
+        """Whether `grad` is the very Tensor that the function has got from `tensor.grad`."""
+
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None: ...
 
     def watch_members(self, holder: Any, kinds: tuple[type, ...]) -> None:

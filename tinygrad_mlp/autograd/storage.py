@@ -25,6 +25,21 @@ RELEASED = Op("released", _no_forward, builtin=False)
 COMPILED = Op("compiled", _no_forward, builtin=False)
 
 
+class _Redefinitions:
+    """When a Tensor last got other memory or another `requires_grad`. Compiled code watches it."""
+
+    __slots__ = ("latest",)
+
+    def __init__(self) -> None:
+        self.note()
+
+    def note(self) -> None:
+        self.latest = tick()
+
+
+redefinitions = _Redefinitions()
+
+
 class Storage:
     __slots__ = ("dependents", "earlier", "owner_born", "replaced_at", "written_at")
 

@@ -27,7 +27,7 @@ from tinygrad_mlp.autograd.op import Op, Operand, Shape
 from tinygrad_mlp.autograd.ops import elementwise as arithmetic
 from tinygrad_mlp.autograd.ops import logic
 from tinygrad_mlp.autograd.ops.products import matmul
-from tinygrad_mlp.autograd.storage import COMPILED, RELEASED, Storage, tick
+from tinygrad_mlp.autograd.storage import COMPILED, RELEASED, Storage, redefinitions, tick
 
 
 def _operators(op: Op, short_path: bool = False) -> tuple[Operator, Operator, Operator]:
@@ -147,9 +147,12 @@ class Tensor(Operand):
             if not wanted:
                 raise GraphError(f"{describe(self)} is not a leaf. Use .detach() to cut it off.")
             return
+        may_be_captured = self._storage is not None
         if wanted and not self.requires_grad and mode.tracer is None:
             self._begin_anew()
         self._needs, self.op = GRADIENT if wanted else 0, None
+        if may_be_captured:
+            redefinitions.note()
 
     def _begin_anew(self) -> None:
         """Count as born now, so that `walk` refuses the graphs that took this for a constant."""
@@ -172,7 +175,8 @@ class Tensor(Operand):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        if grad is not None and grad is not self._grad:  # `p.grad *= 0.5` needs no copy
+        is_own = grad is self._grad if mode.tracer is None else mode.tracer.is_grad_of(self, grad)
+        if grad is not None and not is_own:  # `p.grad *= 0.5` needs no copy
             with no_grad():
                 grad = Tensor(grad, dtype=self.dtype)
             if grad.shape != self.shape:
@@ -241,6 +245,7 @@ class Tensor(Operand):
         """Take over the value and the place in the graph of `other`."""
         for slot in ("_value", "_needs", "_born", "_storage", "op", "parents", "params"):
             setattr(self, slot, getattr(other, slot))
+        redefinitions.note()
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         """Copies and pickles own their values and have no graph, so an intermediate's raises."""

@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 import types
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.dispatch import SEVERED
-from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode
-from tinygrad_mlp.compiler.tracing.arguments import items_of, rebuilt, with_tensors
-from tinygrad_mlp.compiler.tracing.guards import LAYOUT, MISS, Inlined
+from tinygrad_mlp.compiler.threads import ForkSafeLock
+from tinygrad_mlp.compiler.tracing.arguments import with_tensors
+from tinygrad_mlp.compiler.tracing.guards import MISS, Guard, Inlined
 
 if TYPE_CHECKING:
     from tinygrad_mlp.compiler.plan import Plan
 
 MAX_RETRACES = 8  # for changed values, before calls that would need another run eagerly
-MAX_LAYOUTS = 32  # the same, for changed shapes and dtypes
-CALLS_PER_RETRACE = 1000  # a function earns one more retrace with every so many calls
+MAX_LAYOUTS = 32  # the same, for changed shapes and dtypes, and for new models
+CALLS_PER_RETRACE = 1000  # a function earns one more retrace with every so many compiled calls
 
 
 class RetraceWarning(RuntimeWarning):
@@ -40,16 +37,16 @@ class Compiled(Inlined):
         self._plans: list[Plan] = []  # the most recently used first
         self._latest: Callable[..., Any] = lambda args, kwargs, repeats: MISS
         self._calls = 0
-        self._retraces: Counter[bool] = Counter()  # by whether a layout was the cause
+        self._retraces: Counter[bool] = Counter()  # by whether the cause was routine
         self._warned = False
-        self._lock = threading.RLock()  # calls share the plans' buffers
+        self._turn = ForkSafeLock()  # calls share the plans' buffers
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.tracer is None:
-            with self._lock:
-                self._calls += 1
+            with self._turn.lock:
                 result = self._latest(args, kwargs, 1)
             if result is not MISS:
+                self._calls += 1
                 return result
         return self.repeat(1, *args, **kwargs)
 
@@ -60,16 +57,20 @@ class Compiled(Inlined):
         """
         if times < 1:
             raise ValueError(f"repeat: times is 1 or more, not {times}")
-        if mode.tracer is None:
-            with self._lock:
-                self._calls += times
-                result = self._run_compiled(times, args, kwargs)
-            if result is not MISS:
+        if mode.tracer is not None:
+            return self._run_eagerly(times, args, kwargs)
+        with self._turn.lock:
+            while times:
+                result, done = self._run_compiled(times, args, kwargs)
+                if result is MISS:
+                    break
+                self._calls += done
+                times -= done
+            else:
                 return result
-        args, kwargs = with_tensors((args, kwargs))
-        for _ in range(times):
-            result = self.function(*args, **kwargs)
-        return result if mode.tracer else _without_graph(result)
+        from tinygrad_mlp.compiler.results import without_graph
+
+        return without_graph(self._run_eagerly(times, args, kwargs))
 
     def ir(self, *args: Any, **kwargs: Any) -> str:
         """The kernels that these arguments compile to, as text. Nothing is run."""
@@ -87,43 +88,55 @@ class Compiled(Inlined):
 
         return Plan(trace(self.function, args, kwargs))
 
-    def _run_compiled(self, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for plan in self._plans:
-            result = self._run_plan(plan, times, args, kwargs)
-            if result is not MISS:
-                return result
-        if self._plans and not self._may_retrace(self._plans[0].cause_of_miss(args, kwargs)):
-            return MISS
-        plan = self._compile(args, kwargs)
-        self.traces += 1
-        self._plans = [plan, *self._plans[: MAX_RETRACES + MAX_LAYOUTS]]
-        return self._run_plan(plan, times, args, kwargs)
-
-    def _run_plan(
-        self, plan: Plan, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if times > 1 and plan.reads_gradients:
-            raise TraceError("a repeated function must clear its gradients before it adds to them")
-        result = plan.call(args, kwargs, times)
-        if result is not MISS and self._latest is not plan.call:
-            self._latest = plan.call
-            self._plans = [plan, *(other for other in self._plans if other is not plan)]
+    def _run_eagerly(self, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = with_tensors((args, kwargs))
+        for _ in range(times):
+            result = self.function(*args, **kwargs)
         return result
 
-    def _may_retrace(self, cause: str) -> bool:
-        layout = cause.startswith(LAYOUT)
-        allowed = (MAX_LAYOUTS if layout else MAX_RETRACES) + self._calls // CALLS_PER_RETRACE
-        if self._retraces[layout] < allowed:
-            self._retraces[layout] += 1
+    def _run_compiled(
+        self, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, int]:
+        """The result or MISS, and how many of the calls were made."""
+        for plan in self._candidates(args, kwargs):
+            done = times if plan.loops else 1
+            result = plan.call(args, kwargs, done)
+            if result is not MISS:
+                if self._latest is not plan.call:
+                    self._latest = plan.call
+                    self._plans = [plan, *(other for other in self._plans if other is not plan)]
+                return result, done
+        return MISS, 0
+
+    def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Plan]:
+        """The plans that there are, and then a new one if the limits allow it."""
+        yield from self._plans
+        cause = self._plans[0].cause_of_miss(args, kwargs) if self._plans else None
+        if cause is None or self._may_retrace(cause):
+            plan = self._compile(args, kwargs)
+            self.traces += 1
+            if cause is not None:
+                self._retraces[cause.routine] += 1
+            self._plans = [plan, *self._plans[: MAX_RETRACES + MAX_LAYOUTS]]
+            yield plan
+
+    def _may_retrace(self, cause: Guard) -> bool:
+        limit = MAX_LAYOUTS if cause.routine else MAX_RETRACES
+        if self._retraces[cause.routine] < limit + self._calls // CALLS_PER_RETRACE:
             return True
         if not self._warned:
             self._warned = True
+            fix = (
+                "Pad batches to a few shapes, and call tm.jit anew for each model."
+                if cause.routine
+                else "Pass it as a float or an array argument, or change it in place in a Tensor."
+            )
+            name = getattr(self, "__name__", "the function")
             warnings.warn(
-                f"tm.jit: {cause} keeps changing, so {getattr(self, '__name__', 'the function')} "
-                "runs eagerly whenever it is new. Pass a changing number as a float argument, and "
-                "pad batches to a few shapes.",
+                f"tm.jit: {cause.path} keeps changing, so {name} runs eagerly whenever it is "
+                f"new. {fix}",
                 RetraceWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         return False
 
@@ -137,16 +150,6 @@ class Compiled(Inlined):
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else (Compiled, (self.function,))
-
-
-def _without_graph(result: Any) -> Any:
-    from tinygrad_mlp.compiler.plan import output
-
-    if isinstance(result, Tensor):
-        grad = result._stored_grad() if result.op is None else None
-        return output(result.numpy(), SEVERED if result._needs else 0, result.name, grad)
-    items = items_of(result)
-    return result if items is None else rebuilt(result, [_without_graph(x) for _, x in items])
 
 
 def jit(function: Callable[..., Any]) -> Compiled:

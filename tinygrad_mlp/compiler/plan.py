@@ -1,163 +1,102 @@
-"""A trace made callable: one generated function checks the guards and runs the code."""
+"""A trace made callable. One generated function does all of a call:
+
+if not (every guard): return MISS
+point the table at this call's arrays
+run the native code
+stamp what was written, and set the gradients
+return the result
+"""
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.arrays import Array
-from tinygrad_mlp.autograd.dispatch import SEVERED, wrap
-from tinygrad_mlp.autograd.errors import TraceError
-from tinygrad_mlp.autograd.storage import COMPILED, tick
+from tinygrad_mlp.autograd.storage import tick
 from tinygrad_mlp.compiler.codegen.module import REPEATS
-from tinygrad_mlp.compiler.ir import Node
-from tinygrad_mlp.compiler.runtime.executable import Executable, allocate
+from tinygrad_mlp.compiler.results import Results
+from tinygrad_mlp.compiler.runtime.executable import Executable
 from tinygrad_mlp.compiler.threads import get_num_threads
-from tinygrad_mlp.compiler.tracing.arguments import items_of, rebuilt
-from tinygrad_mlp.compiler.tracing.guards import MISS, compares_by_value, unless_all_hold
+from tinygrad_mlp.compiler.tracing.guards import MISS, Guard, unless_all_hold
 from tinygrad_mlp.compiler.tracing.trace import Trace
-from tinygrad_mlp.compiler.tracing.tracer import is_number
 
-
-def output(value: Any, needs: int, name: str | None = None, grad: Tensor | None = None) -> Tensor:
-    """A result without its graph, which says so if it is differentiated or drawn."""
-    tensor = wrap(value)
-    tensor.op, tensor._needs, tensor.name, tensor._grad = COMPILED, needs, name, grad
-    return tensor
-
-
-def _copy_of(buffer: Array) -> Tensor:
-    return wrap(buffer.copy())
+_UNKNOWN_CAUSE = Guard("the state that it reads", "False")
 
 
 class Plan:
     """`call(args, kwargs, repeats)` gives the function's result, or MISS if a guard fails."""
 
     def __init__(self, trace: Trace) -> None:
-        writer = _Writer(trace)
-        self.executable, self.call = writer.executable, writer.call
-        self._name, self._guards = trace.name, trace.guards
-        self.reads_gradients = not trace.tracer.grads_read.keys().isdisjoint(
-            tensor
-            for tensor, grad in trace.tracer.grads_set.items()
-            if grad is not None or trace.tracer.grads_read.get(tensor) is not None
-        )
-
-    def cause_of_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        failing = self._name.failing(self._guards, args=args, kwargs=kwargs)
-        return next((guard.path for guard in failing), "the state that it reads")
-
-
-class _Writer:
-    def __init__(self, trace: Trace) -> None:
-        self.trace, self.name, self.tracer = trace, trace.name, trace.tracer
-        self.fresh: dict[str, Node] = {}  # the arrays that each call allocates
-        self.buffers: dict[Node, Array] = {}
-        result = self._result(trace.result)
-        gradients = [self._gradient(*pair) for pair in self.tracer.grads_set.items()]
-        trace.finish()
-        self.executable = executable = Executable(self.tracer.builder.effects, get_num_threads())
-        captured = {each.slot: each.array for each in self.tracer.outside if each.array is not None}
-        for slot, array in (self.buffers | captured).items():
-            executable.bind(slot, array)
-        name = self.name
-        arrays = ", ".join(
-            f"{name(each.outside.slot)}: x{i}" for i, each in enumerate(trace.inputs)
-        )
-        self.call = name.define(
+        results = Results(trace)
+        self._name, self._guards = trace.name, trace.finish()
+        self.executable = Executable(trace.tracer.builder.effects, get_num_threads())
+        captured = {o.slot: o.array for o in trace.tracer.outside if o.array is not None}
+        for slot, array in (results.buffers | captured).items():
+            self.executable.bind(slot, array)
+        self.call = trace.name.define(
             "args, kwargs, repeats",
             [
-                *unless_all_hold(trace.guards, f"return {name(MISS)}"),
-                *self._before(),
-                *self._stamps(),
-                f"if {name(executable.run)}({name(executable.argument)}):",
-                f"    {name(executable)}.raise_failure({{{arrays}}})",
-                *gradients,
-                f"return {result}",
+                *unless_all_hold(self._guards, f"return {trace.name(MISS)}"),
+                *_prepare(trace, results, self.executable),
+                *_run(trace, results, self.executable),
+                f"return {results.expression}",
             ],
         )
+        # A native loop is right only if each turn finds the gradients and flags that the last did.
+        found, left = trace.tracer.grads_read, trace.tracer.grads_set
+        self.loops = not trace.flags and all(left.get(t, g) is g for t, g in found.items())
 
-    def _before(self) -> list[str]:
-        name, executable = self.name, self.executable
-        table = name(executable.table)
-        lines = [f"{table}[{REPEATS}] = repeats"]
-        slots = dict(self.fresh)
-        for local, slot in self.fresh.items():
-            lines.append(f"{local} = {name(np.empty)}({slot.shape}, {name(slot.dtype)})")
-        for i, each in enumerate(self.trace.inputs):
-            lines.append(f"x{i} = {name(np.ascontiguousarray)}({each.array})")
-            slots[f"x{i}"] = each.outside.slot
-        words = executable.word_of
-        lines += [f"{table}[{words[slot]}] = id({x})" for x, slot in slots.items() if slot in words]
-        if executable.pool is not None:  # which has no workers at first, or after a fork
-            pool, threads = name(executable.pool), executable.schedule.threads
-            lines.append(f"if {pool}.threads < {threads}: {pool}.grow({threads})")
-        return lines
+    def cause_of_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Guard:
+        return next(iter(self._failures(args, kwargs)), _UNKNOWN_CAUSE)
 
-    def _stamps(self) -> list[str]:
-        """Graphs go stale before the call, so that no interrupt can come between."""
-        lines = [
-            f"{x.tensor}._storage.mark_written()" for x in self.trace.inputs if x.outside.written
-        ]
-        written = [o.tensor for o in self.tracer.outside if o.written and o.array is not None]
-        if written:
-            stamps = "".join(f"{self.name(tensor._storage)}.written_at = " for tensor in written)
-            lines.append(f"{stamps}{self.name(tick)}()")
-        trained = {tensor._storage for tensor in self.trace.snapshot.tensors if tensor._needs}
-        for storage in (self.name(t._storage) for t in written if t._storage in trained):
-            lines.append(f"if {storage}.dependents: {storage}.release_dependents()")
-        return lines
+    @cached_property
+    def _failures(self) -> Callable[..., Iterable[Guard]]:
+        return self._name.failures("args, kwargs", self._guards)
 
-    def _slot_for(self, tensor: Tensor, label: str) -> Node:
-        builder = self.tracer.builder
-        slot = builder.node("slot", tensor.shape, tensor.dtype, attr=label)
-        builder.store(slot, self.tracer.ref(tensor))
-        return slot
 
-    def _array(self, tensor: Tensor) -> str:
-        local = f"o{len(self.fresh)}"
-        self.fresh[local] = self._slot_for(tensor, "output")
-        return local
+def _prepare(trace: Trace, results: Results, executable: Executable) -> Iterator[str]:
+    name, table = trace.name, trace.name(executable.table)
+    slots = dict(results.fresh)
+    for local, slot in results.fresh.items():
+        yield f"{local} = {name(np.empty)}({slot.shape}, {name(slot.dtype)})"
+    for i, each in enumerate(trace.inputs.all):
+        yield f"x{i} = {name(np.ascontiguousarray)}({each.array})"
+        slots[f"x{i}"] = each.outside.slot
+    for local, slot in slots.items():
+        if slot in executable.word_of:
+            yield f"{table}[{executable.word_of[slot]}] = id({local})"
+    yield f"{table}[{REPEATS}] = repeats"
+    if executable.pool is not None:  # which has no workers at first, or after a fork
+        pool, threads = name(executable.pool), executable.schedule.threads
+        yield f"if {pool}.threads < {threads}: {pool}.grow({threads})"
+    if trace.prints.text:
+        yield f"print(end={name(trace.prints.text)} * repeats)"
 
-    def _result(self, value: Any) -> str:
-        name = self.name
-        if is_number(value):
-            return f"{self._array(value)}.item()"
-        if isinstance(value, Tensor):
-            grad = value._stored_grad() if self.tracer.is_local(value) else None
-            kept = "None" if grad is None else f"{name(wrap)}({self._array(grad)})"
-            needs = SEVERED if value._needs else 0
-            return f"{name(output)}({self._array(value)}, {needs}, {value.name!r}, {kept})"
-        items = items_of(value)
-        if items is not None:
-            parts = "".join(f"{self._result(item)}, " for _, item in items)
-            if type(value) in (tuple, list):
-                return f"({parts})" if type(value) is tuple else f"[{parts}]"
-            return f"{name(rebuilt)}({name(rebuilt(value, [None] * len(items)))}, [{parts}])"
-        if isinstance(value, np.ndarray):
-            return f"{name(value.copy())}.copy()"
-        if (
-            value is None
-            or type(value) is bool
-            or compares_by_value(value)
-            or self.trace.snapshot.reaches(value)
-        ):
-            return name(value)
-        raise TraceError(
-            f"a compiled function cannot return a {type(value).__name__}. Return Tensors and "
-            "numbers, alone or in tuples, lists and dicts."
-        )
 
-    def _gradient(self, tensor: Tensor, grad: Tensor | None) -> str:
-        target = f"{self.trace.source_of(tensor)}._grad"
-        if grad is None:
-            return f"{target} = None"
-        if tensor not in self.trace.snapshot.tensors:
-            return f"{target} = {self.name(wrap)}({self._array(grad)})"
-        # Most gradients are never read, so one stays in its buffer until it is.
-        buffer = allocate(grad.size * grad.dtype.itemsize).view(grad.dtype).reshape(grad.shape)
-        self.buffers[self._slot_for(grad, "gradient")] = buffer
-        return f"{target} = {self.name(partial(_copy_of, buffer))}"
+def _run(trace: Trace, results: Results, executable: Executable) -> Iterator[str]:
+    """Ctrl-C lands just after the native call, so the books are kept in a `finally`."""
+    name, inputs = trace.name, trace.inputs.all
+    arrays = ", ".join(f"{name(each.outside.slot)}: x{i}" for i, each in enumerate(inputs))
+    yield f"now, failed = {name(tick)}(), 0"
+    yield f"try: failed = {name(executable.run)}({name(executable.argument)})"
+    yield "finally:"
+    yield "    if not failed or repeats > 1:"  # a failed check writes nothing in its own turn
+    yield from (f"        {line}" for line in _stamps(trace) or ["pass"])
+    yield "    if not failed:"
+    yield from (f"        {line}" for line in [*results.gradients, *trace.flags] or ["pass"])
+    yield f"if failed: {name(executable)}.raise_failure({{{arrays}}})"
+
+
+def _stamps(trace: Trace) -> list[str]:
+    """Make stale the graphs that used what was written, and free those behind a parameter."""
+    written = [o.tensor._storage for o in trace.tracer.outside if o.written and o.array is not None]
+    trained = {tensor._storage for tensor in trace.snapshot.tensors if tensor._needs}
+    parameters = [trace.name(storage) for storage in written if storage in trained]
+    return [
+        *(f"{trace.name(storage)}.written_at = now" for storage in written),
+        *(f"{x.tensor}._storage.mark_written()" for x in trace.inputs.all if x.outside.written),
+        *(f"if {storage}.dependents: {storage}.release_dependents()" for storage in parameters),
+    ]

@@ -1,8 +1,10 @@
-"""How many threads compiled code may use."""
+"""How many threads compiled code may use, and locks that survive a fork."""
 
 import contextlib
 import math
 import os
+import threading
+import weakref
 from pathlib import Path
 
 MAX_THREADS = 64
@@ -13,6 +15,26 @@ class _Setting:
 
 
 setting = _Setting()
+
+
+class ForkSafeLock:
+    """A forked child gets a new `lock`, because the thread that held the old one is not there."""
+
+    __slots__ = ("__weakref__", "lock")
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        _locks.add(self)
+
+
+def _renew_locks() -> None:
+    for each in _locks:
+        each.lock = threading.RLock()
+
+
+_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def set_num_threads(count: int) -> None:

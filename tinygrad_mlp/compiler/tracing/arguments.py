@@ -1,38 +1,28 @@
-"""A call's arguments: which vary from call to call, and which are part of the trace."""
+"""A call's arguments as a tree: its leaves, and guards on the containers around them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import copy
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import Array, as_array
 from tinygrad_mlp.autograd.dispatch import holds_tensor, wrap
-from tinygrad_mlp.autograd.errors import TraceError
-from tinygrad_mlp.compiler.tracing.guards import Guard, Namespace
+from tinygrad_mlp.compiler.tracing.guards import Guard, Namespace, same
+
+_DICTS = (dict, OrderedDict)
 
 
-@dataclass
-class Leaf:
+class Leaf(NamedTuple):
     source: str  # the expression that gives it in generated code
     path: str
     value: Any
-
-
-class ListArgument(Tensor):
-    """A list of numbers, which may be used as an array but means something else to `+` or `*`."""
-
-    __slots__ = ()
-
-    def _as_list(self, *args: Any, **kwargs: Any) -> Any:
-        raise TraceError("a list is used as a list")  # the caller then traces it as one
-
-    __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = _as_list
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __iter__ = _as_list
-    __hash__ = Tensor.__hash__
+    varies: bool  # whether it is a run-time input, or else a part of the trace
 
 
 def numbers_in(items: Any) -> Array | None:
@@ -56,24 +46,44 @@ def is_flexible(value: Any) -> bool:
     """Whether it is tried as a run-time input first, and as a part of the trace if that fails."""
     if type(value) is list:
         return numbers_in(value) is not None
-    return type(value) is float or isinstance(value, np.number)
+    return type(value) is float or isinstance(value, np.integer | np.floating)
+
+
+def _is_record(value: Any) -> bool:
+    """A dataclass that only carries arrays about, such as a batch. A model has methods."""
+    if not dataclasses.is_dataclass(type(value)) or callable(value):
+        return False
+    members = (x for base in type(value).__mro__ for x in vars(base).items())
+    if any(callable(member) and not name.startswith("__") for name, member in members):
+        return False
+    fields = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    return getattr(value, "__dict__", fields).keys() == fields.keys() and any(
+        isinstance(x, Tensor) or is_array(x) for x in fields.values()
+    )
 
 
 def items_of(container: Any) -> list[tuple[Any, Any]] | None:
-    """The keys and items of a plain container or a named tuple."""
-    if type(container) is dict:
+    """The keys and items of a plain container, a named tuple or a record."""
+    if type(container) in _DICTS:
         return list(container.items())
     if type(container) in (tuple, list) or (
         isinstance(container, tuple) and hasattr(container, "_make")
     ):
         return list(enumerate(container))
+    if _is_record(container):
+        return [(f.name, getattr(container, f.name)) for f in dataclasses.fields(container)]
     return None
 
 
 def rebuilt(container: Any, items: list[Any]) -> Any:
-    if type(container) is dict:
-        return dict(zip(container, items, strict=True))
-    return getattr(container, "_make", type(container))(items)
+    if type(container) in _DICTS:
+        return type(container)(zip(container, items, strict=True))
+    if isinstance(container, tuple | list):
+        return getattr(container, "_make", type(container))(items)
+    record = copy.copy(container)
+    for field, item in zip(dataclasses.fields(record), items, strict=True):
+        object.__setattr__(record, field.name, item)
+    return record
 
 
 def with_tensors(value: Any) -> Any:
@@ -89,71 +99,71 @@ def with_tensors(value: Any) -> Any:
 
 
 class Arguments:
-    """The leaves of `args` and `kwargs`, and guards on the containers around them."""
+    """`flexible` has the paths of the floats and lists to treat as inputs. None is all of them."""
 
     def __init__(
-        self, name: Namespace, args: tuple[Any, ...], kwargs: dict[str, Any], flexible: bool
+        self,
+        name: Namespace,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        flexible: Collection[str] | None,
     ) -> None:
-        self.guards: list[Guard] = []
-        self._name, self._given, self._flexible = name, (args, kwargs), flexible
-        self._copies: list[tuple[str, Any, list[tuple[Any, Any]]]] = []
-        self.guards.append(Guard("the number of arguments", f"len(args) == {len(args)}"))
-        names = f"list(kwargs) == {name(list(kwargs))}" if kwargs else "not kwargs"
-        self.guards.append(Guard("the keyword arguments", names))
-        self.leaves = [
-            *(
-                leaf
-                for i, x in enumerate(args)
-                for leaf in self._leaves(f"args[{i}]", f"argument {i}", x)
-            ),
-            *(
-                leaf
-                for k, x in kwargs.items()
-                for leaf in self._leaves(f"kwargs[{k!r}]", f"argument {k}", x)
-            ),
+        self._name, self._flexible = name, flexible
+        self._args = [(f"args[{i}]", f"argument {i}", x) for i, x in enumerate(args)]
+        self._kwargs = {k: (f"kwargs[{k!r}]", f"argument {k}", x) for k, x in kwargs.items()}
+        self._copies: list[tuple[str, Any, Any]] = []
+        self.classes: dict[type, str] = {}  # of the containers, which may have methods
+        keywords = f"[*kwargs] == {name(list(kwargs))}" if kwargs else "not kwargs"
+        self.guards = [
+            Guard("the number of arguments", f"len(args) == {len(args)}"),
+            Guard("the keyword arguments", keywords),
         ]
+        roots = [*self._args, *self._kwargs.values()]
+        self.leaves = [leaf for root in roots for leaf in self._leaves(*root)]
 
-    def varies(self, value: Any) -> bool:
-        return (
-            isinstance(value, Tensor) or is_array(value) or (self._flexible and is_flexible(value))
-        )
+    def _varies(self, path: str, value: Any) -> bool:
+        if isinstance(value, Tensor) or is_array(value):
+            return True
+        return (self._flexible is None or path in self._flexible) and is_flexible(value)
 
     def _leaves(self, source: str, path: str, value: Any) -> Iterator[Leaf]:
-        items = None if self.varies(value) else items_of(value)
+        varies, name = self._varies(path, value), self._name
+        items = None if varies else items_of(value)
         if items is None:
-            yield Leaf(source, path, value)
+            yield Leaf(source, path, value, varies)
             return
-        keys = f"list({source}) == {self._name(list(value))}" if type(value) is dict else None
-        condition = f"type({source}) is {self._name(type(value))}"
-        self.guards.append(
-            Guard(path, f"{condition} and {keys or f'len({source}) == {len(items)}'}")
-        )
+        self.classes[type(value)] = path
+        self.guards.append(Guard(path, f"type({source}) is {name(type(value))}"))
+        is_record = not isinstance(value, tuple | list | dict)
+        if isinstance(value, dict):
+            self.guards.append(Guard(path, f"same_items({source}, {name(list(value))})"))
+        elif not is_record:
+            self.guards.append(Guard(path, f"len({source}) == {len(items)}", routine=True))
         for key, item in items:
-            yield from self._leaves(f"{source}[{self._name(key)}]", f"{path}[{key!r}]", item)
+            step = f".{key}" if is_record else f"[{name(key)}]"
+            yield from self._leaves(source + step, f"{path}[{key!r}]", item)
 
     def replaced(self, stand_in: Callable[[Leaf], Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments in copies of their containers, with a stand-in for each leaf."""
         leaves = iter(self.leaves)
 
-        def copy(path: str, value: Any) -> Any:
-            items = None if self.varies(value) else items_of(value)
+        def copied(path: str, value: Any) -> Any:
+            items = None if self._varies(path, value) else items_of(value)
             if items is None:
                 return stand_in(next(leaves))
-            container = rebuilt(value, [copy(f"{path}[{key!r}]", item) for key, item in items])
-            self._copies.append((path, container, items_of(container) or []))
+            container = rebuilt(value, [copied(f"{path}[{key!r}]", item) for key, item in items])
+            self._copies.append((path, container, _contents(container)))
             return container
 
-        args, kwargs = self._given
         return (
-            [copy(f"argument {i}", x) for i, x in enumerate(args)],
-            {key: copy(f"argument {key}", x) for key, x in kwargs.items()},
+            [copied(path, x) for _, path, x in self._args],
+            {key: copied(path, x) for key, (_, path, x) in self._kwargs.items()},
         )
 
     def changed(self) -> list[str]:
         """The containers that the function changed, believing them to be the caller's."""
-        return [
-            path
-            for path, container, before in self._copies
-            if [(key, id(x)) for key, x in items_of(container) or []]
-            != [(key, id(x)) for key, x in before]
-        ]
+        return [path for path, now, before in self._copies if not same(_contents(now), before)]
+
+
+def _contents(container: Any) -> tuple[Any, ...]:
+    return tuple(items_of(container) or ())

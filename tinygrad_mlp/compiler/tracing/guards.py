@@ -1,14 +1,16 @@
 """Conditions on Python state, compiled into one straight-line function."""
 
+import numbers
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MISS: Any = object()  # what a call returns when a guard fails
-LAYOUT = "the shape or dtype of "  # how the path of a guard on either begins
 
-_BY_VALUE = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
+_BY_VALUE = (numbers.Number, str, bytes, range, slice, np.generic, np.dtype)
+_GONE = (AttributeError, LookupError, TypeError, ValueError)  # from reading a removed value
 
 
 def same(now: Any, before: Any) -> bool:
@@ -19,17 +21,24 @@ def same(now: Any, before: Any) -> bool:
         return False
     if isinstance(now, tuple):
         return same_items(now, before)
-    if isinstance(now, float):
-        return now.hex() == before.hex()  # NaN is itself, and -0.0 is not 0.0
+    if isinstance(now, float | np.floating):
+        return float(now).hex() == float(before).hex()  # NaN is itself, and -0.0 is not 0.0
     return isinstance(now, _BY_VALUE) and bool(now == before)
 
 
 def same_items(now: Any, before: Sequence[Any]) -> bool:
-    return len(now) == len(before) and all(map(same, now, before))
+    return len(now) == len(before) and (
+        all(map(operator.is_, now, before)) or all(map(same, now, before))
+    )
 
 
 def compares_by_value(value: Any) -> bool:
     return isinstance(value, (tuple, *_BY_VALUE)) and not isinstance(value, bool)
+
+
+def is_whole_object(value: Any) -> bool:
+    """Whether it is something like a model or an optimizer, as against data or a function."""
+    return hasattr(value, "__dict__") and type(value).__module__ != "builtins"
 
 
 class Inlined:
@@ -41,14 +50,15 @@ class Inlined:
 class Guard(NamedTuple):
     path: str  # how the user would name the value
     condition: str  # Python source, true while the value is unchanged
-    undo: Callable[[], object] | None = None
+    undo: Callable[[], object] | None = None  # puts back what the traced function changed
+    routine: bool = False  # ordinary programs change it now and then: a shape, or a whole model
 
 
 class Namespace:
     """The globals of generated code."""
 
     def __init__(self) -> None:
-        self.values: dict[str, Any] = {"same": same, "same_items": same_items}
+        self.values: dict[str, Any] = {"same": same, "same_items": same_items, "GONE": _GONE}
         self._names: dict[int, str] = {}
 
     def __call__(self, value: Any) -> str:
@@ -66,33 +76,23 @@ class Namespace:
             return f"({identical} or same({expression}, {self(value)}))"
         return identical
 
+    def has_layout(self, expression: str, array: Any) -> str:
+        dtype = self.is_still(f"{expression}.dtype", array.dtype)
+        return f"{expression}.shape == {array.shape} and {dtype}"
+
     def define(self, signature: str, lines: Iterable[str]) -> Callable[..., Any]:
         source = "\n    ".join([f"def generated({signature}):", *lines])
         scope: dict[str, Any] = {}
         exec(compile(source, "<tm.jit>", "exec"), self.values, scope)
         return scope["generated"]
 
-    def failing(self, guards: Iterable[Guard], **local: Any) -> Iterable[Guard]:
-        """The guards that no longer hold, found one by one."""
-        for guard in guards:
-            try:
-                holds = eval(guard.condition, self.values, local)
-            except MISSING:
-                holds = False
-            if not holds:
-                yield guard
-
-
-MISSING = (
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)  # what reading a removed value raises
+    def failures(self, signature: str, guards: Sequence[Guard]) -> Callable[..., Iterable[Guard]]:
+        """A generator function that yields each guard that no longer holds."""
+        lines = [line for g in guards for line in unless_all_hold([g], f"yield {self(g)}")]
+        return self.define(signature, [*lines, "yield from ()"])
 
 
 def unless_all_hold(guards: Sequence[Guard], statement: str) -> list[str]:
     """Source that runs `statement` if any guard fails."""
-    condition = " and ".join(guard.condition for guard in guards) or "True"
-    errors = ", ".join(error.__name__ for error in MISSING)
-    return ["try:", f"    if not ({condition}): {statement}", f"except ({errors}): {statement}"]
+    tests = [f"    if not ({guard.condition}): {statement}" for guard in guards]
+    return ["try:", *tests, "    pass", f"except GONE: {statement}"]

@@ -43,5 +43,6 @@ class Symbol:
             "it. Return it from the function."
         )
 
+    __getattr__ = _escaped  # any other attribute of an array
     __array__ = __array_ufunc__ = __array_function__ = __getitem__ = item = tolist = _escaped
     __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = _escaped

@@ -2,52 +2,73 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+import sys
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tinygrad_mlp.autograd import Tensor, random
-from tinygrad_mlp.autograd.arrays import as_array
-from tinygrad_mlp.autograd.dispatch import wrap
+from tinygrad_mlp.autograd import random
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode, switched
-from tinygrad_mlp.compiler.threads import setting
-from tinygrad_mlp.compiler.tracing.arguments import (
-    Arguments,
-    Leaf,
-    ListArgument,
-    is_flexible,
-    numbers_in,
-)
-from tinygrad_mlp.compiler.tracing.guards import LAYOUT, Guard, Namespace
-from tinygrad_mlp.compiler.tracing.snapshot import Snapshot
-from tinygrad_mlp.compiler.tracing.tracer import Outside, Tracer
+from tinygrad_mlp.compiler.threads import ForkSafeLock, setting
+from tinygrad_mlp.compiler.tracing.arguments import Arguments, is_flexible, items_of
+from tinygrad_mlp.compiler.tracing.guards import Guard, Namespace
+from tinygrad_mlp.compiler.tracing.inputs import Inputs
+from tinygrad_mlp.compiler.tracing.prints import Prints
+from tinygrad_mlp.compiler.tracing.stand_ins import ListArgument
+from tinygrad_mlp.compiler.tracing.state.functions import chains_from_self
+from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
+from tinygrad_mlp.compiler.tracing.tracer import Tracer
 
+_MAX_TRIALS = 8  # arguments that are tried one by one as run-time inputs
+_TYPE_TESTS = {"isinstance", "type", "__class__"}
+_TYPES = {"float", "int", "list", "Tensor", "ndarray", "generic", "floating", "integer", "number"}
+_TYPES |= {"float32", "float64", "Number", "Real", "Sequence", "Iterable", "__name__"}
 
-@dataclass
-class Input:
-    """Memory that each call brings. `tensor` and `array` are expressions in generated code."""
-
-    outside: Outside
-    path: str
-    array: str
-    tensor: str | None = None
+_one_at_a_time = ForkSafeLock()  # a trace borrows standard output, and Tensors' stamps
 
 
 def trace(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
     """Floats and lists of numbers are run-time inputs, unless the function needs their values."""
-    attempt = Trace(function, args, kwargs, flexible=True)
-    if any(is_flexible(leaf.value) for leaf in attempt.arguments.leaves):
+    attempt = partial(_attempt, function, args, kwargs)
+    flexible = _flexible_paths(Arguments(Namespace(), args, kwargs, None))
+    with _one_at_a_time.lock:
+        if flexible:
+            with contextlib.suppress(Exception):  # if the cause is another, it comes again below
+                return attempt(None)
+        best = attempt(())
+        candidates = list(dict.fromkeys(flexible + _flexible_paths(best.arguments)))
+        inputs: list[str] = []
+        for path in candidates if 1 < len(candidates) <= _MAX_TRIALS else ():
+            with contextlib.suppress(Exception):
+                best = attempt([*inputs, path])
+                inputs.append(path)
+        return best
+
+
+def _flexible_paths(arguments: Arguments) -> list[str]:
+    return [leaf.path for leaf in arguments.leaves if is_flexible(leaf.value)]
+
+
+def _attempt(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    flexible: Collection[str] | None,
+) -> Trace:
+    while True:
+        attempt = Trace(function, args, kwargs, flexible)
+        if flexible != () and attempt.tests_types():
+            raise TraceError("the function could tell a number from the Tensor that stands for it")
         try:
-            if not attempt.snapshot.user_names & {"isinstance", "type"}:
-                return attempt.run()
-        except Exception:  # if the cause is another, the second attempt raises it
-            pass
-        attempt = Trace(function, args, kwargs, flexible=False)
-    return attempt.run()
+            attempt.run()
+        except Exception:
+            if flexible == ():  # what it printed may explain the error
+                print(end=attempt.prints.text)
+            raise
+        if attempt.snapshot.unloaded.isdisjoint(sys.modules):  # or it used a module unwatched
+            return attempt
 
 
 class Trace:
@@ -56,171 +77,85 @@ class Trace:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        flexible: bool,
+        flexible: Collection[str] | None,
     ) -> None:
         self.function = function
-        self.name = name = Namespace()
-        self.arguments = arguments = Arguments(name, args, kwargs, flexible)
-        fixed = [
-            (leaf.path, leaf.value) for leaf in arguments.leaves if not arguments.varies(leaf.value)
-        ]
-        roots = [(getattr(function, "__name__", "the function"), function), *fixed]
-        self.snapshot = Snapshot(name, [*roots, ("the random state", random.state)])
+        self.name = Namespace()
+        self.arguments = Arguments(self.name, args, kwargs, flexible)
+        self.snapshot = self._take_snapshot()
         self.tracer = Tracer(self.snapshot)
-        self.inputs: list[Input] = []
+        self.inputs = Inputs(self.snapshot, self.tracer)
+        self.prints = Prints()
+        self.flags: list[str] = []  # statements that switch what the function switches
         self.result: Any = None
-        self._varying: dict[Tensor, str] = {}  # the local name of each Tensor that a call brings
-        self._local_by_array: dict[int, str] = {}
-        self.guards = [
-            *arguments.guards,
-            Guard("tm.no_grad", f"{name(mode)}.recording is {mode.recording}"),
-            Guard("tm.set_num_threads", name.is_still(f"{name(setting)}.chosen", setting.chosen)),
-        ]
 
-    def run(self) -> Trace:
-        args, kwargs = self.arguments.replaced(self._stand_in)
+    def _take_snapshot(self) -> Snapshot:
+        snapshot, function = Snapshot(self.name), self.function
+        snapshot.include(getattr(function, "__name__", "the function"), function)
+        snapshot.include("the random state", random.state)
+        for kind, path in self.arguments.classes.items():
+            snapshot.include(f"the class of {path}", kind)
+        for leaf in self.arguments.leaves:
+            if leaf.source == "args[0]" and not leaf.varies and hasattr(function, "__code__"):
+                first = function.__code__.co_varnames[:1] == ("self",)
+                snapshot.include(
+                    "self" if first else leaf.path, leaf.value, chains_from_self(function)
+                )
+            elif not leaf.varies:
+                snapshot.include(leaf.path, leaf.value)
+        return snapshot
+
+    def tests_types(self) -> bool:
+        names = self.snapshot.code.globals | self.snapshot.code.attributes
+        return bool(names & {"isscalar", "hasattr"} or (names & _TYPE_TESTS and names & _TYPES))
+
+    def run(self) -> None:
+        args, kwargs = self.arguments.replaced(self.inputs.stand_in)
         try:
-            with switched(tracer=self.tracer, recording=mode.recording):
+            with self.prints, switched(tracer=self.tracer, recording=mode.recording):
                 self.result = self.function(*args, **kwargs)
+                _refuse_list_stand_ins(self.result)
         finally:
             self.tracer.finish()
-            changed = self.snapshot.undo_changes() + self.arguments.changed()
-        if changed:
-            raise TraceError(
-                f"the function changes {changed[0]}, which would happen only once and not in each "
-                "call. Do that outside the function, keep the state in a Tensor and change it in "
-                "place, or draw random numbers with tm.rand and tm.randn."
-            )
-        return self
+            changed, self.flags = self.snapshot.close()
+        if self.tracer.refusal is not None:  # the function caught it, and went another way
+            raise self.tracer.refusal
+        if changed := changed + self.arguments.changed():
+            raise _side_effect(changed[0])
 
-    def finish(self) -> None:
-        """Add the stores and the remaining guards, once the result has been read."""
-        self._guard_gradients()
-        self._guard_identities()
-        self._guard_written_memory()
-        self.guards += self.snapshot.guards
-        for tensor, path in self.snapshot.tensors.items():
-            self._guard(LAYOUT + path, f"{self.name(tensor)}._value is {self.name(tensor._value)}")
+    def finish(self) -> list[Guard]:
+        """Add the stores, once the result has been read, and return all the guards."""
+        self.inputs.finish()
         for outside in self.tracer.outside:
             if outside.written:
                 self.tracer.builder.store(outside.slot, outside.memory.content)
+        name = self.name
+        return [
+            *self.arguments.guards,
+            *self.inputs.guards,
+            Guard("tm.no_grad", f"{name(mode)}.recording is {mode.recording}", routine=True),
+            Guard("tm.set_num_threads", name.is_still(f"{name(setting)}.chosen", setting.chosen)),
+            *self.snapshot.guards(),
+        ]
 
-    def source_of(self, tensor: Tensor) -> str:
-        """The expression for a Tensor from outside the function."""
-        if tensor in self._varying:
-            return self._varying[tensor]
-        if tensor not in self.snapshot.tensors:
-            raise TraceError(
-                "the function reaches a Tensor's gradient in a way that cannot be watched for "
-                "changes. Pass the Tensor as an argument."
-            )
-        return self.name(tensor)
 
-    def _guard(self, path: str, *conditions: str) -> None:
-        self.guards.append(Guard(path, " and ".join(conditions)))
+def _refuse_list_stand_ins(result: Any) -> None:
+    if isinstance(result, ListArgument):
+        result.needs_value()
+    for _, item in items_of(result) or ():
+        _refuse_list_stand_ins(item)
 
-    def _same_layout(self, expression: str, array: Any) -> str:
-        shape, dtype = array.shape, self.name(array.dtype)
-        return f"{expression}.shape == {shape} and {expression}.dtype == {dtype}"
 
-    # Arguments
-
-    def _stand_in(self, leaf: Leaf) -> Any:
-        value, source, name = leaf.value, leaf.source, self.name
-        if isinstance(value, Tensor):
-            self._tensor_argument(leaf)
-            return value
-        if not self.arguments.varies(value):
-            self._guard(leaf.path, name.is_still(source, value))
-            return value
-        array, local = as_array(value), f"a{len(self.inputs)}"
-        same_type = f"type({local} := {source}) is {name(type(value))}"
-        if type(value) is float or isinstance(value, np.generic):
-            self._guard(leaf.path, same_type)
-        else:
-            convert = name(numbers_in if type(value) is list else as_array)
-            steps = [] if array is value else [f"({local} := {convert}({local})) is not None"]
-            self._guard(LAYOUT + leaf.path, same_type, *steps, self._same_layout(local, array))
-        tensor = wrap(array.view())
-        self.inputs.append(Input(self.tracer.vary(tensor, leaf.path), leaf.path, local))
-        if type(value) is list:
-            tensor.__class__ = ListArgument
-        return self.tracer.read_number(tensor) if type(value) is float else tensor
-
-    def _tensor_argument(self, leaf: Leaf) -> None:
-        tensor, source = leaf.value, leaf.source
-        storage, twin = tensor._shared_storage(), self._local_by_array.get(id(tensor._value))
-        if tensor in self._varying:
-            self._guard(leaf.path, f"{source} is {twin}")
-        elif twin or storage in self.snapshot.storages:
-            # It shares memory with something else in reach, so it is watched like a captured one.
-            self._guard(leaf.path, f"{source} is {self.name(tensor)}")
-            if twin:
-                self._guard(leaf.path, f"{source}._value is {twin}._value")
-            self.snapshot.include(leaf.path, tensor)
-        else:
-            self._vary_tensor(self.tracer.vary(tensor, leaf.path), leaf.path, source)
-
-    def _vary_tensor(self, outside: Outside, path: str, source: str) -> None:
-        tensor, local = outside.tensor, f"t{len(self.inputs)}"
-        self._guard(
-            LAYOUT + path,
-            f"type({local} := {source}) is {self.name(type(tensor))}",
-            f"{local}._needs == {tensor._needs}",
-            self._same_layout(f"{local}._value", tensor),
+def _side_effect(path: str) -> TraceError:
+    if path.startswith("the state of "):
+        fix = "Draw with tm.rand and tm.randn, or draw outside and pass the numbers in."
+    elif path.startswith("requires_grad of "):
+        fix = "Set it outside the function, or make a new leaf: Tensor(x, requires_grad=True)."
+    else:
+        fix = (
+            "Return the value and store it outside the function, or keep the state in a Tensor "
+            "and change that in place: total.data += loss.detach()."
         )
-        if tensor._needs:
-            self._guard(path, f"({local}.op is None) is {tensor.op is None}")
-        self.inputs.append(Input(outside, path, f"{local}._value", local))
-        self._varying[tensor] = self._local_by_array[id(tensor._value)] = local
-
-    def _guard_gradients(self) -> None:
-        varied = {each.tensor: each for each in self.tracer.outside if each.array is None}
-        for tensor, grad in self.tracer.grads_read.items():
-            path = f"the gradient of {self.snapshot.tensors.get(tensor, 'an argument')}"
-            source = self.source_of(tensor)
-            if grad is None:
-                self._guard(path, f"{source}._grad is None")
-            elif grad in varied and grad not in self._varying:
-                self._vary_tensor(varied[grad], path, f"{source}._stored_grad()")
-            else:
-                self._guard(path, f"{source}._grad is {self.source_of(grad)}")
-
-    # Inputs are traced as separate Tensors in separate memory. These guards keep that true
-    # wherever it matters: for those that collect a gradient, and for memory that is written.
-
-    def _guard_identities(self) -> None:
-        for tensor, local in self._varying.items():
-            if tensor._needs:
-                self._guard("the arguments", f"{local} not in {self.name(self.snapshot.tensors)}")
-        if len(self._varying) > 1 and any(tensor._needs for tensor in self._varying):
-            distinct = ", ".join(self._varying.values())
-            self._guard("the arguments", f"len({{{distinct}}}) == {len(self._varying)}")
-
-    def _guard_written_memory(self) -> None:
-        captured = [each for each in self.tracer.outside if each.array is not None]
-        off_limits = {each.tensor._storage for each in captured if each.written}
-        written, read = [], []
-        sharers = Counter(tensor._storage for tensor in self._varying)
-        for each in self.inputs:
-            tensor, storage = each.outside.tensor, f"{each.tensor}._shared_storage()"
-            if each.outside.written:
-                if (
-                    not each.tensor
-                    or sharers[tensor._storage] > 1
-                    or not tensor._value.flags.carray
-                ):
-                    raise TraceError(
-                        f"the function changes {each.path} in place, which needs a Tensor with "
-                        "contiguous memory of its own. Pass one, or write x = x * 2 for x *= 2."
-                    )
-                own = f"{storage} not in {self.name(self.snapshot.storages)}"
-                self._guard(each.path, own, f"{each.array}.flags.carray")
-                written.append(storage)
-            elif each.tensor:
-                if off_limits:
-                    self._guard(each.path, f"{each.tensor}._storage not in {self.name(off_limits)}")
-                read.append(storage)
-        if written and len(self._varying) > 1:
-            apart = f"{{{', '.join(written)}}}.difference([{', '.join(read)}])"
-            self._guard("the memory that arguments share", f"len({apart}) == {len(written)}")
+    return TraceError(
+        f"the function changes {path}, which would happen only once and not in each call. {fix}"
+    )

@@ -19,7 +19,7 @@ from tinygrad_mlp.autograd.storage import Storage, tick
 from tinygrad_mlp.compiler.ir import FLOAT64, INDEX, Node, Ref
 from tinygrad_mlp.compiler.tracing.builder import Builder
 from tinygrad_mlp.compiler.tracing.lowering import LOWERINGS, Operand, Weak, typed
-from tinygrad_mlp.compiler.tracing.snapshot import Snapshot
+from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
 from tinygrad_mlp.compiler.tracing.symbols import Memory, Symbol
 from tinygrad_mlp.compiler.tracing.views import VIEWS, hollow
 
@@ -50,6 +50,7 @@ class Tracer:
         self.outside: list[Outside] = []
         self.grads_read: dict[Tensor, Tensor | None] = {}  # as they were before the call
         self.grads_set: dict[Tensor, Tensor | None] = {}
+        self.refusal: TraceError | None = None
         self._snapshot = snapshot
         self._began = tick()
         self._symbols: dict[int, tuple[Any, Symbol]] = {}  # by the id of an array, kept alive
@@ -60,6 +61,11 @@ class Tracer:
         """Undo the one trace of a traced write: its stamp."""
         for storage, written_at in self._stamps.items():
             storage.written_at = written_at
+
+    def _refuse(self, message: str) -> TraceError:
+        """Remembered, because an `except` in the function must not hide it."""
+        self.refusal = TraceError(message)
+        return self.refusal
 
     # Where values come from
 
@@ -111,7 +117,7 @@ class Tracer:
         if storage.owner_born > self._began:
             return Memory(self.builder.constant(np.frombuffer(block.ravel("K"), tensor.dtype)))
         if not self._is_captured(storage):
-            raise TraceError(
+            raise self._refuse(
                 f"the function reaches {describe(tensor)} in a way that cannot be watched for "
                 "changes. Pass it as an argument."
             )
@@ -171,7 +177,7 @@ class Tracer:
     def read(self, tensor: Tensor, action: str) -> Any:
         values = self.builder.known(self.ref(tensor))
         if values is None:
-            raise TraceError(
+            raise self._refuse(
                 f"{action} needs a value, but {describe(tensor)} has none while the function is "
                 "compiled. Return the Tensor and look at it outside, or choose with tm.where."
             )
@@ -186,7 +192,7 @@ class Tracer:
         storage, symbol = target._shared_storage(), self.symbol(target)
         memory, layout = symbol.memory, symbol.layout
         if symbol.weak:
-            raise TraceError("a number cannot change in place. Write x = x * y for x *= y.")
+            raise self._refuse("a number cannot change in place. Write x = x * y for x *= y.")
         if any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
             raise inplace.read_only()
         values = typed(self.builder, self._operand(source), symbol.dtype)
@@ -211,6 +217,11 @@ class Tracer:
                 self.vary(grad, "gradient")
         return self.grads_read[tensor]
 
+    def is_grad_of(self, tensor: Tensor, grad: Any) -> bool:
+        if self.is_local(tensor):
+            return grad is tensor._grad
+        return grad is self.grads_set.get(tensor, self.grads_read.get(tensor))
+
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
         if self.is_local(tensor):
             tensor._grad = grad
@@ -222,7 +233,7 @@ class Tracer:
 
     def require_local(self, tensor: Tensor, action: str) -> None:
         if not self.is_local(tensor):
-            raise TraceError(
+            raise self._refuse(
                 f"a compiled function cannot {action} {describe(tensor)}, which was computed "
                 "outside it. Compute it inside the function, or pass it with .detach()."
             )

@@ -1,0 +1,107 @@
+"""What a call leaves behind, as source text: its result, and the gradients that it sets."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.dispatch import SEVERED, wrap
+from tinygrad_mlp.autograd.errors import TraceError
+from tinygrad_mlp.autograd.storage import COMPILED
+from tinygrad_mlp.compiler.ir import Node
+from tinygrad_mlp.compiler.runtime.executable import allocate
+from tinygrad_mlp.compiler.tracing.arguments import items_of, rebuilt
+from tinygrad_mlp.compiler.tracing.guards import compares_by_value
+from tinygrad_mlp.compiler.tracing.stand_ins import NumberArgument
+from tinygrad_mlp.compiler.tracing.trace import Trace
+from tinygrad_mlp.compiler.tracing.tracer import is_number
+
+
+def without_graph(result: Any) -> Any:
+    """An eager result, as a compiled call would give it."""
+    if isinstance(result, Tensor):
+        grad = result._stored_grad() if result.op is None or result.name else None
+        return _output(result.numpy(), SEVERED if result._needs else 0, result.name, grad)
+    items = items_of(result)
+    return result if items is None else rebuilt(result, [without_graph(x) for _, x in items])
+
+
+def _output(value: Any, needs: int, name: str | None, grad: Tensor | None) -> Tensor:
+    tensor = wrap(value, needs, COMPILED)
+    tensor.name, tensor._grad = name, grad
+    return tensor
+
+
+def _copy_of(buffer: Array) -> Tensor:
+    return wrap(buffer.copy())
+
+
+class Results:
+    """Making one adds the stores to the trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._name, self._tracer = trace, trace.name, trace.tracer
+        self.fresh: dict[str, Node] = {}  # the arrays that each call allocates, by local name
+        self.buffers: dict[Node, Array] = {}  # those that all calls share
+        self.expression = self._expression(trace.result)
+        self.gradients = [
+            f"{trace.inputs.source_of(tensor)}._grad = {self._gradient(tensor, grad)}"
+            for tensor, grad in self._tracer.grads_set.items()
+            if grad is None or grad is not self._tracer.grads_read.get(tensor)
+        ]
+
+    def _slot_for(self, tensor: Tensor, label: str) -> Node:
+        builder = self._tracer.builder
+        slot = builder.node("slot", tensor.shape, tensor.dtype, attr=label)
+        builder.store(slot, self._tracer.ref(tensor))
+        return slot
+
+    def _array(self, tensor: Tensor) -> str:
+        local = f"o{len(self.fresh)}"
+        self.fresh[local] = self._slot_for(tensor, "output")
+        return local
+
+    def _expression(self, value: Any) -> str:
+        name = self._name
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if (items := items_of(value)) is not None:
+            parts = "".join(f"{self._expression(item)}, " for _, item in items)
+            if type(value) in (tuple, list):
+                return f"({parts})" if type(value) is tuple else f"[{parts}]"
+            return f"{name(rebuilt)}({name(rebuilt(value, [None] * len(items)))}, [{parts}])"
+        if self._trace.snapshot.reaches(value):
+            return name(value)
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return f"{name(value.copy())}.copy()"
+        if value is None or type(value) is bool or compares_by_value(value):
+            return name(value)
+        raise TraceError(
+            f"a compiled function cannot return a {type(value).__name__}. Return Tensors and "
+            "numbers, alone or in tuples, lists, dicts and dataclasses."
+        )
+
+    def _tensor(self, tensor: Tensor) -> str:
+        name, array = self._name, self._array(tensor)
+        if is_number(tensor):
+            return f"{array}.item()"
+        if isinstance(tensor, NumberArgument):
+            return f"{array}[()]"
+        needs = SEVERED if tensor._needs else 0
+        grad = tensor._stored_grad() if self._tracer.is_local(tensor) else None
+        if grad is None and tensor.name is None:
+            return f"{name(wrap)}({array}, {needs}, {name(COMPILED)})"
+        kept = "None" if grad is None else f"{name(wrap)}({self._array(grad)})"
+        return f"{name(_output)}({array}, {needs}, {tensor.name!r}, {kept})"
+
+    def _gradient(self, owner: Tensor, grad: Tensor | None) -> str:
+        if grad is None:
+            return "None"
+        if owner not in self._trace.snapshot.tensors:
+            return f"{self._name(wrap)}({self._array(grad)})"
+        # Most gradients are never read, so one stays in its buffer until it is.
+        buffer = allocate(grad.size * grad.dtype.itemsize).view(grad.dtype).reshape(grad.shape)
+        self.buffers[self._slot_for(grad, "gradient")] = buffer
+        return self._name(partial(_copy_of, buffer))

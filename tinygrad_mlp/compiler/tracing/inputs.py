@@ -1,0 +1,171 @@
+"""The memory that each call brings: arguments, and the gradients that the function finds."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import as_array
+from tinygrad_mlp.autograd.dispatch import wrap
+from tinygrad_mlp.autograd.errors import TraceError
+from tinygrad_mlp.compiler.tracing.arguments import Leaf, numbers_in
+from tinygrad_mlp.compiler.tracing.guards import Guard, is_whole_object
+from tinygrad_mlp.compiler.tracing.stand_ins import ListArgument, NumberArgument
+from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
+from tinygrad_mlp.compiler.tracing.tracer import Outside, Tracer
+
+
+@dataclass
+class Input:
+    """`array` and `tensor` are expressions in generated code."""
+
+    outside: Outside
+    path: str
+    array: str
+    tensor: str | None = None
+
+
+class Inputs:
+    """Their guards also bind the local names (`a0`, `t1`) that the rest of a call uses."""
+
+    def __init__(self, snapshot: Snapshot, tracer: Tracer) -> None:
+        self.all: list[Input] = []
+        self.guards: list[Guard] = []
+        self._name, self._snapshot, self._tracer = snapshot.name, snapshot, tracer
+        self._local_of: dict[Tensor, str] = {}
+        self._local_by_array: dict[int, str] = {}
+
+    def source_of(self, tensor: Tensor) -> str:
+        """The expression for a Tensor from outside the function."""
+        if tensor in self._local_of:
+            return self._local_of[tensor]
+        if tensor not in self._snapshot.tensors:
+            raise TraceError(
+                "the function reaches a Tensor's gradient in a way that cannot be watched for "
+                "changes. Pass the Tensor as an argument."
+            )
+        return self._name(tensor)
+
+    def _guard(self, path: str, *conditions: str, routine: bool = False) -> None:
+        self.guards.append(Guard(path, " and ".join(conditions), routine=routine))
+
+    def _guard_layout(self, path: str, *conditions: str) -> None:
+        self._guard(f"the shape or dtype of {path}", *conditions, routine=True)
+
+    # Arguments
+
+    def stand_in(self, leaf: Leaf) -> Any:
+        """What the function receives for `leaf` while it is traced."""
+        if isinstance(leaf.value, Tensor):
+            self._tensor_argument(leaf)
+        elif leaf.varies:
+            return self._array_argument(leaf)
+        else:
+            unchanged = self._name.is_still(leaf.source, leaf.value)
+            self._guard(leaf.path, unchanged, routine=is_whole_object(leaf.value))
+        return leaf.value
+
+    def _array_argument(self, leaf: Leaf) -> Tensor:
+        value, name, local = leaf.value, self._name, f"a{len(self.all)}"
+        array, is_number = as_array(value), isinstance(value, float | np.generic)
+        conditions = [f"type({local} := {leaf.source}) is {name(type(value))}"]
+        if not is_number:
+            if array is not value:
+                convert = name(numbers_in if type(value) is list else as_array)
+                conditions.append(f"({local} := {convert}({local})) is not None")
+            conditions.append(name.has_layout(local, array))
+        self._guard_layout(leaf.path, *conditions)
+        tensor = wrap(array.view())
+        self.all.append(Input(self._tracer.vary(tensor, leaf.path), leaf.path, local))
+        if type(value) is float:
+            tensor = self._tracer.read_number(tensor)
+        if is_number or type(value) is list:
+            tensor.__class__ = NumberArgument if is_number else ListArgument
+        return tensor
+
+    def _tensor_argument(self, leaf: Leaf) -> None:
+        tensor, source = leaf.value, leaf.source
+        storage, twin = tensor._shared_storage(), self._local_by_array.get(id(tensor._value))
+        if tensor in self._local_of:
+            self._guard(leaf.path, f"{source} is {twin}")
+        elif twin or storage in self._snapshot.storages or getattr(tensor, "__dict__", None):
+            # It shares memory with something in reach, or has attributes: watch it as if captured.
+            self._guard(leaf.path, f"{source} is {self._name(tensor)}")
+            if twin:
+                self._guard(leaf.path, f"{source}._value is {twin}._value")
+            self._snapshot.include(leaf.path, tensor)
+        else:
+            self._snapshot.pin_requires_grad(leaf.path, tensor)
+            self._snapshot.include(f"the class of {leaf.path}", type(tensor))
+            self._add_tensor(self._tracer.vary(tensor, leaf.path), leaf.path, source)
+
+    def _add_tensor(self, outside: Outside, path: str, source: str) -> None:
+        tensor, local = outside.tensor, f"t{len(self.all)}"
+        self._guard_layout(
+            path,
+            f"type({local} := {source}) is {self._name(type(tensor))}",
+            f"{local}._needs == {tensor._needs}",
+            self._name.has_layout(f"{local}._value", tensor),
+        )
+        if tensor._needs:
+            self._guard(path, f"({local}.op is None) is {tensor.op is None}")
+        self.all.append(Input(outside, path, f"{local}._value", local))
+        self._local_of[tensor] = self._local_by_array[id(tensor._value)] = local
+
+    # After the trace. Inputs were traced as separate Tensors in separate memory, and guards keep
+    # that true wherever it matters: for those that collect a gradient, and for written memory.
+
+    def finish(self) -> None:
+        self._add_gradients()
+        self._guard_identities()
+        self._guard_written_memory()
+
+    def _add_gradients(self) -> None:
+        varied = {each.tensor: each for each in self._tracer.outside if each.array is None}
+        for tensor, grad in self._tracer.grads_read.items():
+            path = f"the gradient of {self._snapshot.tensors.get(tensor, 'an argument')}"
+            source = self.source_of(tensor)
+            if grad is None:
+                self._guard(path, f"{source}._grad is None", routine=True)
+            elif grad in varied and grad not in self._local_of:
+                self._add_tensor(varied[grad], path, f"{source}._stored_grad()")
+            else:
+                self._guard(path, f"{source}._grad is {self.source_of(grad)}")
+
+    def _guard_identities(self) -> None:
+        path, local_of = "which arguments are one Tensor", self._local_of
+        for tensor, local in local_of.items():
+            if tensor._needs or tensor in self._tracer.grads_set:
+                self._guard(path, f"{local} not in {self._name(self._snapshot.tensors)}")
+        if len(local_of) > 1 and any(tensor._needs for tensor in local_of):
+            self._guard(path, f"len({{{', '.join(local_of.values())}}}) == {len(local_of)}")
+
+    def _guard_written_memory(self) -> None:
+        captured = [each for each in self._tracer.outside if each.array is not None]
+        off_limits = {each.tensor._storage for each in captured if each.written}
+        written = [each for each in self.all if each.outside.written]
+        read = [each for each in self.all if each.tensor and not each.outside.written]
+        sharers = Counter(tensor._storage for tensor in self._local_of)
+        for each in written:
+            _require_own_memory(each, sharers[each.outside.tensor._storage])
+            own = f"{each.tensor}._shared_storage() not in {self._name(self._snapshot.storages)}"
+            self._guard(each.path, own, f"{each.array}.flags.carray")
+        for each in read if off_limits else ():
+            self._guard(each.path, f"{each.tensor}._storage not in {self._name(off_limits)}")
+        if written and len(self._local_of) > 1:
+            apart = f"{{{_storages(written)}}}.difference([{_storages(read)}])"
+            self._guard("the memory that arguments share", f"len({apart}) == {len(written)}")
+
+
+def _storages(inputs: list[Input]) -> str:
+    return ", ".join(f"{each.tensor}._shared_storage()" for each in inputs)
+
+
+def _require_own_memory(written: Input, sharers: int) -> None:
+    if not written.tensor or sharers > 1 or not written.outside.tensor._value.flags.carray:
+        raise TraceError(
+            f"the function changes {written.path} in place, which needs a Tensor with contiguous "
+            "memory of its own. Pass one, or write x = x * 2 for x *= 2."
+        )
