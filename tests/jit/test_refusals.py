@@ -53,6 +53,8 @@ EFFECTS = [
     ("it = iter([1, 2])", "next(it)", "uses it", "next(it) == 1"),
     ("it = (k for k in (1, 2))", "next(it)", "uses it", "next(it) == 1"),
     ("import itertools\ng = itertools.count().__next__", "g()", "uses g", "g() == 0"),
+    ("g = functools.cache(lambda: tm.ones(1) * 2)", "g()", "uses g", "g().item() == 2"),
+    ("g = functools.cache(lambda x: 1)", "g(x)", "cache", "True"),
     ("big = np.zeros(2**18)", "big[0]", "uses big.*Pass the data", "True"),
     ("import pandas\ndf = pandas.DataFrame([1.0])", "df.values", "uses df.*Pass the data", "True"),
     ("", "x.sum().item()", r"\.item\(\) needs a value", "True"),

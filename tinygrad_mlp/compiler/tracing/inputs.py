@@ -109,6 +109,8 @@ class Inputs:
             f"{local}._needs == {tensor._needs}",
             self._name.has_layout(f"{local}._value", tensor),
         )
+        if "name" in self._snapshot.code.attributes:
+            self._guard(f"{path}.name", self._name.is_still(f"{local}.name", tensor.name))
         if tensor._needs:
             self._guard(path, f"({local}.op is None) is {tensor.op is None}")
         self.all.append(Input(outside, path, f"{local}._value", local))

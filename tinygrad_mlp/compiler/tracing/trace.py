@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -22,6 +21,7 @@ from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
 from tinygrad_mlp.compiler.tracing.tracer import Tracer
 
 _MAX_TRIALS = 8  # arguments that are tried one by one as run-time inputs
+_MAX_WARM_UPS = 4  # traces that are thrown away, because they import a module or fill a cache
 _TYPE_TESTS = {"isinstance", "type", "__class__"}
 _TYPES = {"float", "int", "list", "Tensor", "ndarray", "generic", "floating", "integer", "number"}
 _TYPES |= {"float32", "float64", "Number", "Real", "Sequence", "Iterable", "__name__"}
@@ -57,7 +57,7 @@ def _attempt(
     kwargs: dict[str, Any],
     flexible: Collection[str] | None,
 ) -> Trace:
-    while True:
+    for _ in range(_MAX_WARM_UPS + 1):
         attempt = Trace(function, args, kwargs, flexible)
         if flexible != () and attempt.tests_types():
             raise TraceError("the function could tell a number from the Tensor that stands for it")
@@ -67,8 +67,9 @@ def _attempt(
             if flexible == ():  # what it printed may explain the error
                 print(end=attempt.prints.text)
             raise
-        if attempt.snapshot.unloaded.isdisjoint(sys.modules):  # or it used a module unwatched
+        if attempt.snapshot.is_complete():
             return attempt
+    raise TraceError("the function adds to a functools cache in every call. Remove the cache.")
 
 
 class Trace:
@@ -118,6 +119,8 @@ class Trace:
         finally:
             self.tracer.finish()
             changed, self.flags = self.snapshot.close()
+            for cache in self.snapshot.caches:
+                cache.drop_placeholders()
         if self.tracer.refusal is not None:  # the function caught it, and went another way
             raise self.tracer.refusal
         if changed := changed + self.arguments.changed():

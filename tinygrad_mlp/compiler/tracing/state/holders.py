@@ -57,6 +57,9 @@ class Holder:
         if self.classes and not is_class and origin_of(type(value).__module__) is Origin.USER:
             same_class = f"type({self.name(value)}) is {self.name(type(value))}"
             snapshot.guard(Guard(f"the class of {path}", same_class))
+            if hasattr(value, "__dict__"):
+                same_dict = f"{self.name(value)}.__dict__ is {self.name(self.own)}"
+                snapshot.guard(Guard(f"the attributes of {path}", same_dict))
         self._read_all_of({"__getattr__", "__getattribute__"})
 
     def follow(self, chain: Chain) -> None:

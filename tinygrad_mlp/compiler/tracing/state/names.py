@@ -7,6 +7,7 @@ itself is passed on, called or stored, so that any code may come to read it.
 
 import dis
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,8 @@ def names_in(code: CodeType) -> Names:
     names.reflects |= names.matches_classes or bool(
         (names.globals | names.attributes) & _REFLECTION
     )
+    if "format" in names.attributes:  # "{0.lr}".format(config)
+        names.attributes.update(re.findall(r"\.(\w+)", " ".join(names.strings)))
     if "super" in names.globals and code.co_argcount:  # which takes `self` without naming it
         names.chains[code.co_varnames[0]].add(())
     return names
@@ -67,6 +70,8 @@ def _note_name(names: Names, steps: Sequence[dis.Instruction], at: int) -> None:
     if operation == "LOAD_CONST":
         constants = value if isinstance(value, tuple | frozenset) else [value]
         names.strings.update(text for text in constants if isinstance(text, str))
+    elif operation.startswith("FORMAT_"):
+        names.attributes |= {"__str__", "__format__"}
     elif operation == "MATCH_CLASS":
         names.matches_classes = True
     elif operation == "IMPORT_NAME":

@@ -11,6 +11,7 @@ import numbers
 import operator
 import random
 import re
+import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterable
@@ -31,6 +32,7 @@ from tinygrad_mlp.compiler.tracing.guards import (
     unless_all_hold,
 )
 from tinygrad_mlp.compiler.tracing.state import contents
+from tinygrad_mlp.compiler.tracing.state.caches import CACHED, Cache
 from tinygrad_mlp.compiler.tracing.state.functions import (
     CodeSeen,
     TrustedModule,
@@ -67,6 +69,7 @@ class Snapshot:
         self.storages: set[Storage] = set()
         self.code = CodeSeen()
         self.loose: list[Holder | TrustedModule] = []
+        self.caches: list[Cache] = []
         self.unloaded: set[str] = set()  # modules that the code would be the first to import
         self._guards: dict[str, Guard] = {}  # by condition, so that each is there once
         self._within_call: list[Guard] = []  # these may change between calls, but not in one
@@ -94,6 +97,10 @@ class Snapshot:
     def reaches(self, value: Any) -> bool:
         return id(value) in self._reached
 
+    def is_complete(self) -> bool:
+        """False if the function has since imported a module or filled a cache."""
+        return self.unloaded.isdisjoint(sys.modules) and not any(map(Cache.has_grown, self.caches))
+
     def pin_requires_grad(self, path: str, tensor: Tensor) -> None:
         self._within_call.append(needs_guard(self.name, path, tensor))
 
@@ -103,6 +110,9 @@ class Snapshot:
         for holder in self._holders.values():
             for guard in holder.absence_guards():
                 self.guard(guard)
+        for tensor, path in self.tensors.items() if "name" in self.code.attributes else ():
+            same_name = self.name.is_still(f"{self.name(tensor)}.name", tensor.name)
+            self.guard(Guard(f"{path}.name", same_name))
         guards = [*self._guards.values(), *self._within_call]
         if self.name.define("", [*unless_all_hold(guards, "return False"), "return True"])():
             return [], flags
@@ -123,7 +133,9 @@ class Snapshot:
     def follow(self, path: str, value: Any, chain: Chain = ()) -> None:
         if isinstance(value, str):
             self.code.strings.add(value)
-        if not isinstance(value, _IMMUTABLE) and self.is_new(id(value), chain):
+        if isinstance(value, _IMMUTABLE) and origin_of(type(value).__module__) is not Origin.USER:
+            return
+        if self.is_new(id(value), chain):
             self._reached[id(value)] = value  # kept alive, so that its id stays its own
             self._queue.append((path, value, chain))
 
@@ -181,6 +193,8 @@ class Snapshot:
         elif isinstance(value, Op):
             for name, part in () if value.builtin else vars(value).items():
                 self.follow(f"{path}.{name}", part)
+        elif isinstance(value, _IMMUTABLE):  # with methods of the user's, as an enum may have
+            self._hold(path, value)
         elif isinstance(value, np.ndarray):
             self.guard(contents.array_guard(self.name, path, value))
         elif isinstance(value, contents.GENERATORS):
@@ -247,6 +261,9 @@ class Snapshot:
                 self.follow("self" if path == name else path, value.__self__, chain)
         elif isinstance(value, partial | functools.partialmethod):
             parts = [value.func, value.args, value.keywords]
+        elif isinstance(value, CACHED) and origin_of(value.__module__) is Origin.USER:
+            self.caches.append(Cache(path, value))
+            parts = [value.__wrapped__, *self.caches[-1].results()]
         elif isinstance(value, property):
             parts = [value.fget, value.fset]
         elif isinstance(value, functools.cached_property):
