@@ -194,3 +194,13 @@ def test_adam_resumes_from_a_file(run, tmp_path):
             step(w, opt)
         tm.save(tmp_path / "run", model, opt)
     assert_allclose(w.item(), 0.414236455993662, rtol=1e-13)
+
+
+def test_a_view_of_a_scalar_result_shares_its_memory(run):
+    def f(x):
+        total = x.sum()
+        view = total.reshape(1)
+        view += 1
+        return total
+
+    assert run(f)(tm.ones(3)).item() == 4

@@ -230,3 +230,15 @@ def test_copies_compile_again():
     compiled = tm.jit(nn.Linear(3, 1))
     for clone in (copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled))):
         assert (clone.traces, plain(clone(X))) == (0, plain(compiled(X)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_fit_on_one_array_as_both_input_and_target_stays_compiled():
+    def fit(**options):
+        tm.manual_seed(0)
+        model = nn.Linear(2, 2, dtype=float)
+        opt = tm.optim.SGD(model.parameters(), 0.1)
+        tm.fit(model, nn.MSELoss(), opt, (BATCH, BATCH), 40, progress=False, **options)
+        return weights(model)
+
+    assert_allclose(fit(), fit(jit=False))

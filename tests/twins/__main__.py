@@ -10,7 +10,7 @@ from tests.twins.machine import COUNTS, Twins
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sequences", type=int, nargs="?", default=200)
-parser.add_argument("--actions", type=int, default=5, help="in each sequence")
+parser.add_argument("--actions", type=int, default=12, help="in each sequence")
 parser.add_argument("--seed", type=int, default=int(time.time()))
 
 if __name__ == "__main__":

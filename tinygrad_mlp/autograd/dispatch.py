@@ -145,6 +145,9 @@ def _as_parent(x: Any, out: Tensor) -> Tensor:
 def _run(
     op: Op, inputs: tuple[Any, ...], values: list[Any], params: dict[str, Any], needs: int
 ) -> Tensor:
+    if op.views and isinstance(values[0], generic):  # a NumPy scalar has no memory to share
+        inputs[0]._shared_storage()
+        values[0] = inputs[0]._value
     tracer = mode.tracer
     try:
         if tracer is None:

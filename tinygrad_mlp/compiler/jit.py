@@ -8,6 +8,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_mlp.autograd.mode import mode
@@ -111,7 +112,8 @@ class Compiled(Inlined):
     def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Plan]:
         """The plans that there are, and then a new one if the limits allow it."""
         yield from self._plans
-        cause = self._plans[0].cause_of_miss(args, kwargs) if self._plans else None
+        failures = [plan.first_failure(args, kwargs) for plan in self._plans]
+        _, cause = max(failures, key=itemgetter(0), default=(0, None))  # the nearest miss
         if cause is None or self._may_retrace(cause):
             plan = self._compile(args, kwargs)
             self.traces += 1

@@ -49,8 +49,10 @@ class Plan:
         found, left = trace.tracer.grads_read, trace.tracer.grads_set
         self.loops = not trace.flags and all(left.get(t, g) is g for t, g in found.items())
 
-    def cause_of_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Guard:
-        return next(iter(self._failures(args, kwargs)), _UNKNOWN_CAUSE)
+    def first_failure(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, Guard]:
+        """How many guards hold, and the next one."""
+        guard = next(iter(self._failures(args, kwargs)), None)
+        return (0, _UNKNOWN_CAUSE) if guard is None else (self._guards.index(guard), guard)
 
     @cached_property
     def _failures(self) -> Callable[..., Iterable[Guard]]:

@@ -90,6 +90,12 @@ class Inputs:
         storage, twin = tensor._shared_storage(), self._local_by_array.get(id(tensor._value))
         if tensor in self._local_of:
             self._guard(leaf.path, f"{source} is {twin}")
+        elif twin and not tensor._needs and all(t._storage is not storage for t in self._local_of):
+            local = self._local_of[tensor] = (
+                f"same{len(self._local_of)}"  # one array, wrapped twice
+            )
+            kind = f"type({local} := {source}) is {self._name(type(tensor))}"
+            self._guard(leaf.path, kind, f"not {local}._needs", f"{local}._value is {twin}._value")
         elif twin or storage in self._snapshot.storages or getattr(tensor, "__dict__", None):
             # It shares memory with something in reach, or has attributes: watch it as if captured.
             self._guard(leaf.path, f"{source} is {self._name(tensor)}")
