@@ -6,7 +6,6 @@ results agree if they differ by no more than a small multiple of the spread of t
 operations get no error, so whatever is only moved, compared or selected must match to the bit.
 """
 
-import contextlib
 from collections import defaultdict
 from functools import partial
 
@@ -85,8 +84,13 @@ class Rounding:
 
     def __init__(self, instance):
         self._instance, self._function = instance, Traced(instance.function)
-        self._noisy = partial(interpreted, interpreter=partial(_Noisy, np.random.default_rng(0)))
+        self._generator = np.random.default_rng(0)
         self._exact, self._spreads, self._runs = None, defaultdict(float), 0
+
+    def _noisy(self, effects, slots):
+        """Without the checks, which noise would fail: it takes a probability of 1 above 1."""
+        stores = [node for node in effects if node.kind == "store"]
+        return interpreted(stores, slots, partial(_Noisy, self._generator))
 
     def _outcome(self, engine):
         """Constants are passed in, since what is folded while tracing would get no noise."""
@@ -95,10 +99,9 @@ class Rounding:
     def _widen(self):
         self._runs += 1
         self._exact = self._exact or self._outcome(interpreted)
-        with contextlib.suppress(ArithmeticError):  # the noise took a value past a check
-            for place, noisy in enumerate(self._outcome(self._noisy)):
-                moved = distance(self._exact[place], noisy)
-                self._spreads[place] = np.maximum(self._spreads[place], moved)
+        for place, noisy in enumerate(self._outcome(self._noisy)):
+            moved = distance(self._exact[place], noisy)
+            self._spreads[place] = np.maximum(self._spreads[place], moved)
 
     def assert_agree(self, actual, expected, label):
         for place, (a, b) in enumerate(zip(actual, expected, strict=True)):
