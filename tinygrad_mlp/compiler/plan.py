@@ -31,7 +31,8 @@ class Plan:
 
     def __init__(self, trace: Trace) -> None:
         results = Results(trace)
-        self._name, self._guards = trace.name, trace.finish()
+        self._name = trace.name
+        self._guards = [g._replace(undo=None) for g in trace.finish()]  # which holds the snapshot
         self.executable = Executable(trace.tracer.builder.effects, get_num_threads())
         captured = {o.slot: o.array for o in trace.tracer.outside if o.array is not None}
         for slot, array in (results.buffers | captured).items():
@@ -63,7 +64,10 @@ def _prepare(trace: Trace, results: Results, executable: Executable) -> Iterator
     name, table = trace.name, trace.name(executable.table)
     slots = dict(results.fresh)
     for local, slot in results.fresh.items():
-        yield f"{local} = {name(np.empty)}({slot.shape}, {name(slot.dtype)})"
+        if slot.size <= 1:  # quicker than np.empty, which parses its arguments
+            yield f"{local} = {name(np.empty(slot.shape, slot.dtype))}.copy()"
+        else:
+            yield f"{local} = {name(np.empty)}({slot.shape}, {name(slot.dtype)})"
     for i, each in enumerate(trace.inputs.all):
         yield f"x{i} = {name(np.ascontiguousarray)}({each.array})"
         slots[f"x{i}"] = each.outside.slot

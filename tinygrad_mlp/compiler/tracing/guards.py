@@ -70,6 +70,9 @@ class Namespace:
             self.values[self._names[id(value)]] = value
         return self._names[id(value)]
 
+    def item(self, container: Any, key: Any) -> str:
+        return f"{self(container)}[{repr(key) if type(key) is str else self(key)}]"
+
     def is_still(self, expression: str, value: Any) -> str:
         identical = f"{expression} is {self(value)}"
         if compares_by_value(value):

@@ -52,7 +52,7 @@ def container_guards(name: Namespace, path: str, container: Any) -> Iterator[Gua
         yield guard(path, keys.format(name(list(container))))
         for key, item in items:
             where = f"{path}[{key!r}]" if plain else path
-            yield guard(where, name.is_still(f"{source}[{name(key)}]", item))
+            yield guard(where, name.is_still(name.item(container, key), item))
     elif all(map(_equals_only_itself, items)):  # layers, say
         yield guard(path, f"{source} == {name(items)}", routine=bool(items))
     else:

@@ -131,7 +131,7 @@ class Holder:
             and not isinstance(kind.__getattribute__, types.FunctionType)
         ):
             return f"{self.name(self.value)}.{name}"
-        return f"{self.name(self.own)}[{self.name(name)}]"
+        return self.name.item(self.own, name)
 
     # What the classes give
 
