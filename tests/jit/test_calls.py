@@ -242,3 +242,39 @@ def test_fit_on_one_array_as_both_input_and_target_stays_compiled():
         return weights(model)
 
     assert_allclose(fit(), fit(jit=False))
+
+
+def test_a_rate_passed_as_an_argument():
+    def run(wrap):
+        model, opt, step = training()
+
+        @wrap
+        def scheduled(lr):
+            opt.lr = lr
+            step(tm.Tensor(BATCH), TARGET)
+
+        for lr in (0.3, 0.2, 0.1):
+            scheduled(lr)
+        return [*weights(model), opt.lr], scheduled
+
+    (found, compiled), (expected, _) = run(tm.jit), run(lambda f: f)
+    assert_allclose(found, expected)
+    assert compiled.traces == 1
+
+
+def test_an_interrupt_during_the_native_call_leaves_the_books_right():
+    model, _, step = training()
+    (compiled := tm.jit(step))(BATCH, TARGET)
+    plan, old_graph = compiled._plans[0], model(BATCH).sum()
+    model.zero_grad()
+
+    def interrupted(table):
+        plan.executable.run(table)
+        raise KeyboardInterrupt
+
+    plan._name.values[plan._name(plan.executable.run)] = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        compiled(BATCH, TARGET)
+    assert model[0].weight.grad is not None
+    with pytest.raises(tm.GraphError):
+        old_graph.backward()

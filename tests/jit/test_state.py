@@ -71,6 +71,7 @@ CHANGES = {
         "c.d['k'] = 3",
     ),
     "operator": (CLASS + "\nC.__rmul__ = C.__mul__ = lambda s, x: x * s.k", "c * x", "c.k = 3"),
+    "new operator": (CLASS, "x * bool(c)", "C.__len__ = lambda self: 0"),
     "slots": ("class C: __slots__ = ('k',)\nc = C(); c.k = 2", "x * c.k", "c.k = 3"),
     "dataclass": (RECORD.format(""), "x * c.k", "c.k = 3"),
     "dataclass with slots": (RECORD.format("(slots=True)"), "x * c.k", "c.k = 3"),

@@ -131,7 +131,7 @@ class Compiled(Inlined):
             fix = (
                 "Pad batches to a few shapes, and call tm.jit anew for each model."
                 if cause.routine
-                else "Pass it as a float or an array argument, or change it in place in a Tensor."
+                else "Pass it as a Tensor argument, and choose by its value with tm.where."
             )
             name = getattr(self, "__name__", "the function")
             warnings.warn(

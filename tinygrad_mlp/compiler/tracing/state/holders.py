@@ -213,7 +213,7 @@ class Holder:
         names = self._watched_names()
         for base in self.classes:
             if origin_of(base.__module__) is Origin.USER:
-                yield self._class_absence_guard(base, names)
+                yield self._class_absence_guard(base, names | _IMPLICIT)
         if not hasattr(self.value, "__dict__") or isinstance(self.value, type):
             return
         own, added = self.name(self.own), [n for n in self.own if n not in self.before]

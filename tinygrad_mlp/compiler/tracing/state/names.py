@@ -113,7 +113,7 @@ def _chain_from(steps: Sequence[dis.Instruction], at: int) -> Iterator[str | Key
             if not steps[at].opname.startswith("LOAD"):
                 return
             at += 1
-        elif _is_text(steps[at]) and steps[at + 1].opname == "BINARY_SUBSCR":
+        elif _is_text(steps[at]) and _is_subscript(steps[at + 1]):
             yield Key(steps[at].argval)
             at += 2
         else:
@@ -129,6 +129,10 @@ def _variables(step: dis.Instruction) -> tuple[str, ...]:
 
 def _is_text(step: dis.Instruction) -> bool:
     return step.opname == "LOAD_CONST" and isinstance(step.argval, str)
+
+
+def _is_subscript(step: dis.Instruction) -> bool:
+    return step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
 
 
 def _is_class_in_test(steps: Sequence[dis.Instruction], at: int) -> bool:
