@@ -13,9 +13,14 @@ def tensors_of(model: Module, optimizer: Optimizer) -> tuple[list[Tensor], list[
     groups = optimizer.param_groups
     weights = dict.fromkeys(p for group in groups for p in group.params)
     rest = [t for t in dict.fromkeys(model._named_tensors().values()) if t not in weights]
-    for state in (state for group in groups for state in group.states):
-        rest += [state.steps.cell, *state.buffers]
+    rest += memory_of(optimizer)
     return list(weights), [tensor for tensor in rest if tensor._value.flags.writeable]
+
+
+def memory_of(optimizer: Optimizer) -> list[Tensor]:
+    """Its step counts and buffers, which all start at zero."""
+    states = (state for group in optimizer.param_groups for state in group.states)
+    return [tensor for state in states for tensor in (state.steps.cell, *state.buffers)]
 
 
 class Backup:

@@ -1,18 +1,20 @@
 """tm.save and tm.load: a run in one safetensors file.
 
 The model's arrays stand under their `state_dict` names, so PyTorch reads them too. The metadata has
-the format's version, a checksum, and the rest as JSON, in which {"array": key} stands for one of
-the optimizer's arrays.
+the format's version, a checksum of the model's arrays and the JSON, and the rest as JSON, in which
+{"array": key, "crc32": checksum} stands for one of the optimizer's arrays.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import secrets
 import shutil
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,21 +73,25 @@ def save(
     # .numpy() is contiguous, which matters: safetensors scrambles a strided array.
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
 
+    aside: dict[str, Array] = {}
+
     def set_aside(tensor: Tensor) -> dict[str, str]:
-        key = f"{_OWN_ARRAYS}{len(arrays)}"
-        arrays[key] = tensor.numpy()
-        return {"array": key}
+        key = f"{_OWN_ARRAYS}{len(aside)}"
+        aside[key] = tensor.numpy()
+        return {"array": key, "crc32": _checksum("", {key: aside[key]})}
 
     states = {role: part.state_dict() for role, part in parts.items()}
     run = json.dumps({"random": random.state.item(), **states}, default=set_aside)
     metadata = {_VERSION: str(FORMAT_VERSION), _RUN: run, _CHECKSUM: _checksum(run, arrays)}
-    _replace(Path(path), serialise(arrays, metadata))
+    _replace(Path(path), serialise(arrays | aside, metadata))
 
 
 def _replace(path: Path, content: bytes) -> None:
     target = path.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: make the folder {target.parent} first")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"cannot save {path}: it is a folder or a device. Name a file.")
     draft = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with draft.open("xb") as file:
@@ -112,14 +118,14 @@ def load(
     """
     parts = _parts(model, optimizer, scheduler)
     try:
-        weights, run = _read(Path(path))
+        weights, run = _read(Path(path), model, optimizer)
         model._checked_state(weights)
         for role, part in parts.items():
             if role not in run:
                 raise ValueError(f"it holds no {role}. Leave that out, or save it too.")
             part._checked_state(run[role])
         seed = np.array([run["random"]], np.uint64) if run else None
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise CheckpointError(f"cannot load {path}: {error}") from error
     model.load_state_dict(weights)
     for role, part in parts.items():
@@ -128,8 +134,10 @@ def load(
         assign(random.state, seed)
 
 
-def _read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The model's arrays, and the rest of the run."""
+def _read(
+    path: Path, model: Module, optimizer: Optimizer | None
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The model's arrays, and the rest of the run. No array is read unless its shape is wanted."""
     from safetensors import SafetensorError, safe_open
 
     path.open("rb").close()  # for Python's own errors about a missing file or a folder
@@ -142,16 +150,55 @@ def _read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
                     f"it has format version {version:.20}, and this release reads version "
                     f"{FORMAT_VERSION}. Upgrade tinygrad_mlp."
                 )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            weights = _weights(path, file, model)
+            if not metadata.keys() & {_VERSION, _RUN, _CHECKSUM}:
+                return weights, {}
+            _verify(metadata.get(_CHECKSUM), metadata.get(_RUN, ""), weights)
+            put_back = None if optimizer is None else partial(_put_back, file, optimizer)
+            return weights, json.loads(metadata[_RUN], object_hook=put_back)
     except SafetensorError as error:
         raise ValueError(f"it is truncated, corrupted or no safetensors file ({error})") from None
-    if not metadata.keys() & {_VERSION, _RUN, _CHECKSUM}:
-        return arrays, {}
-    if metadata.get(_CHECKSUM) != _checksum(metadata.get(_RUN, ""), arrays):
+    except MemoryError:
+        raise ValueError(f"its {path.stat().st_size:,} bytes do not fit in memory") from None
+
+
+def _weights(path: Path, file: Any, model: Module) -> dict[str, Array]:
+    from safetensors import deserialize
+
+    names = file.keys()
+    claims = {name: file.get_slice(name) for name in names if not name.startswith(_OWN_ARRAYS)}
+    model._checked_state({n: np.broadcast_to(False, c.get_shape()) for n, c in claims.items()})
+    widened = {}
+    if len(claims) == len(names) and any(c.get_dtype() == "BF16" for c in claims.values()):
+        for name, raw in deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
+            if raw["dtype"] == "BF16":  # the upper half of a float32, which NumPy has no type for
+                bits = np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16
+                widened[name] = bits.view(np.float32).reshape(raw["shape"])
+    return {name: widened[name] if name in widened else _array(file, name) for name in claims}
+
+
+def _array(file: Any, name: str) -> Array:
+    dtype = file.get_slice(name).get_dtype()
+    if not re.fullmatch("BOOL|[IU]8|[IUF](16|32|64)", dtype):
+        raise ValueError(f"{name!r} has dtype {dtype}. Convert it to float32 before saving it.")
+    return file.get_tensor(name)
+
+
+def _put_back(file: Any, optimizer: Optimizer, entry: dict[str, Any]) -> Any:
+    if entry.keys() != {"array", "crc32"}:
+        return entry
+    key = entry["array"]
+    shape = tuple(file.get_slice(key).get_shape())
+    if all(p.shape != shape for group in optimizer.param_groups for p in group.params):
+        raise ValueError(
+            f"its optimizer had a parameter of shape {shape}, and this one has none. "
+            "Build the optimizer as it was when the file was saved."
+        )
+    array = _array(file, key)
+    _verify(entry["crc32"], "", {key: array})
+    return array
+
+
+def _verify(checksum: str | None, run: str, arrays: Mapping[str, Array]) -> None:
+    if checksum != _checksum(run, arrays):
         raise ValueError("it is corrupted: its content does not match its checksum")
-
-    def put_back(entry: dict[str, Any]) -> Any:
-        return arrays[entry["array"]] if entry.keys() == {"array"} else entry
-
-    run = json.loads(metadata[_RUN], object_hook=put_back)
-    return {name: x for name, x in arrays.items() if not name.startswith(_OWN_ARRAYS)}, run

@@ -11,11 +11,14 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import Array, as_array
 
+_USUAL = frozenset(map(np.dtype, (np.float32, np.float64)))
 _SCAN_ENTRIES = 2**17  # at a time, so that a memory-mapped file is never all in memory
 
 
 def as_rows(name: str, data: Any) -> Array:
     """`data` as an array with one sample in each row. It is copied only if it must be."""
+    if type(data) is np.ndarray and data.ndim and data.dtype in _USUAL:
+        return data
     rows = np.asarray(data._read(name)) if isinstance(data, Tensor) else as_array(data)
     if rows.ndim == 0:
         raise ValueError(f"{name} is a single number, but it needs one row for each sample")
@@ -26,7 +29,7 @@ def _finite_rows(name: str, data: Any) -> Array:
     try:
         rows = np.ascontiguousarray(as_rows(name, data))
     except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
+        raise _not_numbers(name, data, error) from None
     step = max(1, _SCAN_ENTRIES // max(1, rows[:1].size))
     for start in range(0, len(rows) if rows.dtype.kind == "f" else 0, step):
         finite = np.isfinite(rows[start : start + step])
@@ -38,6 +41,20 @@ def _finite_rows(name: str, data: Any) -> Array:
                 "(counting from 0). Fill in or drop such rows first."
             )
     return rows
+
+
+def _not_numbers(name: str, data: Any, error: TypeError) -> Exception:
+    """A missing value, such as None or pandas.NA, is refused like a NaN: with its row."""
+    if hasattr(data, "toarray"):
+        return TypeError(f"{name} is sparse. Pass X.toarray(), or use tinygrad_mlp.estimators.")
+    entries = np.asarray(data)
+    for place, entry in np.ndenumerate(entries) if entries.dtype == object else ():
+        if place and not isinstance(entry, numbers.Real | np.bool_):
+            return ValueError(
+                f"{name} has {entry!r:.60} in row {place[0]} (counting from 0), which is not a "
+                "number. Encode, fill in or drop such rows first."
+            )
+    return TypeError(f"{name}: {error}")
 
 
 @dataclass
@@ -84,9 +101,8 @@ def with_validation(train: Data, validation: Any) -> tuple[Data, Data | None]:
     if isinstance(validation, numbers.Real):
         return _split(train, float(validation))
     weighted = isinstance(validation, tuple | list) and len(validation) == 3
-    held_out = checked(
-        "validation", *((validation[:2], validation[2]) if weighted else [validation])
-    )
+    pair, weight = (validation[:2], validation[2]) if weighted else (validation, None)
+    held_out = checked("validation", pair, weight)
     for name, own, other in zip("Xy", held_out.columns(), train.columns(), strict=False):
         if own.ndim != other.ndim:
             raise ValueError(

@@ -14,6 +14,7 @@ from tinygrad_mlp.autograd import Tensor, random
 from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode, no_grad, switched
+from tinygrad_mlp.nn import Module
 from tinygrad_mlp.nn.checks import check_positive, check_size
 from tinygrad_mlp.optim import Optimizer
 from tinygrad_mlp.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -22,6 +23,7 @@ from tinygrad_mlp.training import metrics as metric_functions
 from tinygrad_mlp.training.backup import Backup, all_finite, tensors_of
 from tinygrad_mlp.training.compiled import as_module
 from tinygrad_mlp.training.data import Data
+from tinygrad_mlp.training.feeding import portions
 from tinygrad_mlp.training.history import History
 from tinygrad_mlp.training.predict import predict
 from tinygrad_mlp.training.trainer import Recipe, Trainer, trainer_for
@@ -68,12 +70,12 @@ def fit(
     callback: called as `callback(epoch, history)` after each epoch. Returning True stops.
     jit: False runs eagerly, as a model that cannot be traced does anyway.
 
-    If anything fails, the model and the optimizer are as they were before that epoch.
+    After an error or Ctrl-C, the model and the optimizer are as they were before that epoch.
     """
     if mode.tracer is not None:
         raise TraceError("tm.fit compiles its own step. Call it outside tm.jit.")
-    model = as_module(model)
     _check_parts(model, optimizer, scheduler, penalty=penalty, augment=augment, callback=callback)
+    model, epochs = as_module(model), check_size("epochs", epochs)
     train = datasets.checked("training", data, sample_weight)
     train, held_out = datasets.with_validation(train, validation)
     if patience is not None and held_out is None:
@@ -86,7 +88,7 @@ def fit(
         train=train,
         held_out=held_out,
         batch_size=size,
-        shuffle=shuffle,
+        shuffle=shuffle and size < len(train),
         patience=None if patience is None else check_size("patience", patience),
         metrics=metric_functions.resolve(metrics, loss_fn),
         scheduler=scheduler,
@@ -96,7 +98,7 @@ def fit(
     )
     training = contextlib.nullcontext() if model.training else model.in_mode(training=True)
     with training, switched(recording=True):
-        return run.all_epochs(check_size("epochs", epochs), progress)
+        return run.all_epochs(epochs, progress)
 
 
 def _check_parts(model: Any, optimizer: Any, scheduler: Any, **functions: Any) -> None:
@@ -105,7 +107,7 @@ def _check_parts(model: Any, optimizer: Any, scheduler: Any, **functions: Any) -
             f"fit(model, loss_fn, optimizer, (X, y)) got {optimizer!r:.60} as the optimizer. "
             "Pass one such as optim.Adam(model.parameters())."
         )
-    own = set(model.parameters())
+    own = set(model.parameters() if isinstance(model, Module) else ())
     if own and own.isdisjoint(p for group in optimizer.param_groups for p in group.params):
         raise ValueError(
             "the optimizer holds none of this model's parameters, so nothing would be trained. "
@@ -148,7 +150,7 @@ class _Run:
         with _progress_bar(epochs * steps, progress) as bar:
             for epoch in range(1, epochs + 1):
                 with self._undone_on_failure(weights, rest):
-                    self._epoch(epoch, weights, bar.update if progress else int)
+                    self._epoch(epoch, weights, bar.update if progress else None)
                 if self.patience is not None and history.best_epoch == epoch:
                     self.best = Backup(weights + rest)
                 if progress:
@@ -169,26 +171,23 @@ class _Run:
         try:
             yield
         except BaseException as error:
-            if not (isinstance(error, KeyboardInterrupt) and all_finite(weights)):
-                before.restore()
+            before.restore()
+            for weight in weights:
+                weight.grad = None
             if isinstance(error, DivergenceError) and self.best is not None:
                 self.best.restore()
             raise
 
-    def _epoch(self, epoch: int, weights: list[Tensor], advance: Callable[[int], object]) -> None:
+    def _epoch(
+        self, epoch: int, weights: list[Tensor], advance: Callable[[int], object] | None
+    ) -> None:
         rows = np.arange(len(self.train)) if self.train.rows is None else self.train.rows.copy()
         if self.shuffle:
             random.numpy_generator().shuffle(rows)
         history, lr = self.history, self.optimizer.param_groups[0]["lr"]
         with np.errstate(over="ignore", invalid="ignore"):  # the error below says more
-            loss = self.trainer.epoch(
-                self.train,
-                rows,
-                self.batch_size,
-                self.augment,
-                self.jit,
-                advance,
-            )
+            fed = portions(self.train, rows, self.batch_size, self.augment)
+            loss = self.trainer.epoch(fed, self.batch_size, self.jit, advance)
             if not math.isfinite(loss) or not all_finite(weights):
                 raise self._diverged(epoch, "the loss" if not math.isfinite(loss) else "a weight")
             if self.held_out is not None:
@@ -232,13 +231,13 @@ class _Run:
 
     def _diverged(self, epoch: int, what: str) -> DivergenceError:
         kept = f"epoch {self.history.best_epoch}" if self.best else "before that epoch"
-        largest = max(abs(float(self.train.X.min())), float(self.train.X.max()))
+        largest = max(-float(self.train.X.min(initial=0)), float(self.train.X.max(initial=0)))
         error = DivergenceError(
             f"training diverged in epoch {epoch}: {what} became inf or NaN. Likely causes: the "
             f"learning rate ({self.optimizer.param_groups[0]['lr']:g}) is too high, the inputs "
-            f"(up to {largest:g}) or targets "
-            "need scaling, or the model takes a log or a root of a negative number. Lower lr, "
-            f"standardise the data, or set clip_norm. The model has its weights from {kept}."
+            f"(up to {largest:g}) or targets need scaling, or the model takes a log or a root of a "
+            "negative number. Lower lr, standardise the data, or set clip_norm. "
+            f"The model has its weights from {kept}."
         )
         error.history = self.history
         return error

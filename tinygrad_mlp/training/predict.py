@@ -1,12 +1,13 @@
 """tm.predict: a model's outputs for many rows."""
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import Array
-from tinygrad_mlp.autograd.dispatch import as_tensor, wrap
+from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.compiler.jit import MAX_LAYOUTS
@@ -15,14 +16,15 @@ from tinygrad_mlp.nn.checks import check_size
 from tinygrad_mlp.training.compiled import CompiledIfPossible, as_module, kept_on
 from tinygrad_mlp.training.data import as_rows
 
+_BATCH_SIZE = 2048
 _COMPILED_AT_ONCE = 8  # batch shapes; a further one must come twice to be worth compiling
 
 
 class _Predictor:
     def __init__(self, model: Module) -> None:
-        def forward(x: Tensor) -> Any:
+        def forward(x: Tensor | Array) -> Any:
             with no_grad(), model.in_mode(training=False):
-                output = model(x)
+                output = model(Tensor(x))  # a copy, which the model may change
                 if isinstance(output, tuple | list):
                     return tuple(_by_row(part, len(x)) for part in output)
                 return _by_row(output, len(x))
@@ -30,6 +32,7 @@ class _Predictor:
         self.forward = CompiledIfPossible(forward, kept_on(model))
         self.compiled_shapes: set[Any] = set()
         self.last_shape: Any = None
+        self.lock = threading.RLock()  # or one thread could end eval mode under another
 
     def __call__(self, batch: Array, jit: bool) -> Any:
         shape, known = (batch.shape, batch.dtype), self.compiled_shapes
@@ -38,9 +41,8 @@ class _Predictor:
             self.last_shape, jit = shape, jit and len(known) < limit
             if jit:
                 known.add(shape)
-        view = batch.view()
-        view.flags.writeable = False  # the model must not change the caller's data
-        output = self.forward.repeat(1, wrap(view), jit=jit)
+        with self.lock:
+            output = self.forward.repeat(1, batch, jit=jit)
         return tuple(part._value for part in output) if type(output) is tuple else output._value
 
 
@@ -56,7 +58,7 @@ def _by_row(output: Any, rows: int) -> Tensor:
     return output.copy()
 
 
-def predict(model: Any, X: Any, *, batch_size: int = 2048, jit: bool = True) -> Any:
+def predict(model: Any, X: Any, *, batch_size: int = _BATCH_SIZE, jit: bool = True) -> Any:
     """The model's outputs for the rows of X, as an ndarray: in eval mode, batched and compiled.
 
     For a classifier these are logits; `.argmax(1)` gives the classes. A model that returns a
@@ -68,7 +70,9 @@ def predict(model: Any, X: Any, *, batch_size: int = 2048, jit: bool = True) -> 
     kept = kept_on(model)
     if kept.predictor is None:
         kept.predictor = _Predictor(model)
-    if len(rows) <= check_size("batch_size", batch_size):
+    if batch_size is not _BATCH_SIZE:
+        batch_size = check_size("batch_size", batch_size)
+    if len(rows) <= batch_size:
         return kept.predictor(rows, jit)
     starts = range(0, len(rows), batch_size)
     parts = [kept.predictor(rows[start : start + batch_size], jit) for start in starts]

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.arrays import Array, as_array
 from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.compiler.tracing.guards import same
 from tinygrad_mlp.nn import BatchNorm1d, Module, clip_grad_norm_
 from tinygrad_mlp.optim import Optimizer
 from tinygrad_mlp.training.compiled import CompiledIfPossible, kept_on
-from tinygrad_mlp.training.data import Data
+from tinygrad_mlp.training.feeding import Portion
 from tinygrad_mlp.training.objective import BatchLoss, takes
 
 _SECONDS_PER_CALL = 0.05  # between native calls, Ctrl-C is noticed and the progress bar moves
-_AUGMENTED_ENTRIES = 2**20  # prepared at a time
 
 
 class Recipe(NamedTuple):
@@ -30,8 +28,8 @@ class Recipe(NamedTuple):
     model: Module
     loss_fn: Callable[..., Any]
     optimizer: Optimizer
-    penalty: Callable[..., Any] | None
-    clip_norm: float | None
+    penalty: Callable[..., Any] | None = None
+    clip_norm: float | None = None
 
 
 def trainer_for(recipe: Recipe) -> Trainer:
@@ -52,8 +50,13 @@ class Trainer:
         self.loss = BatchLoss(recipe.loss_fn)
         self._position = Tensor(0)
         self._loss_sum, self._share_sum = Tensor(0.0), Tensor(0.0)
-        self._steps_per_call = 1
+        self.begin()
         self.step = CompiledIfPossible(self._make_step(), kept_on(recipe.model))
+
+    def begin(self) -> None:
+        """Start a run, whose model may have changed, and whose batches may take far longer."""
+        self._steps_per_call = 1
+        self._needs_two_rows = any(isinstance(m, BatchNorm1d) for m in self.recipe.model.modules())
 
     def _make_step(self) -> Callable[..., None]:
         model, _, optimizer, penalty, clip_norm = self.recipe
@@ -87,38 +90,32 @@ class Trainer:
     def batches(self, rows: int, size: int) -> list[tuple[int, int]]:
         """Each size of batch, and how many have it. Batch norm cannot take a batch of one row."""
         full, rest = divmod(rows, size)
-        if (
-            rest == 1
-            and full
-            and any(isinstance(m, BatchNorm1d) for m in self.recipe.model.modules())
-        ):
+        if rest == 1 and full and self._needs_two_rows:
             full, rest = full - 1, size + 1
         return [(size, full), (rest, 1)] if rest else [(size, full)]
 
     def epoch(
         self,
-        data: Data,
-        order: Array,
+        portions: Iterable[Portion],
         batch_size: int,
-        augment: Callable[[Array], Any] | None,
-        jit: bool,
-        advance: Callable[[int], object],
+        jit: bool = True,
+        advance: Callable[[int], object] | None = None,
     ) -> float:
-        """Train on the rows in `order`, and return their loss, or the first that is not finite."""
+        """Train on the portions. Returns their loss, and stops soon if that is not finite."""
         loss_sum, share_sum = self._loss_sum._value, self._share_sum._value
         loss_sum[...] = share_sum[...] = 0
-        parts = [(len(order), [order, *data.columns()])]
-        for count, arrays in _augmented(data, order, batch_size, augment) if augment else parts:
+        for count, order, columns in portions:
             self._position._value[...] = 0
-            tensors = [wrap(array) for array in arrays]
+            tensors = [wrap(order), *map(wrap, columns)]
             for size, steps in self.batches(count, batch_size):
                 while steps and math.isfinite(loss_sum):
                     done = self._run(steps, size, tensors, jit)
-                    advance(done)
                     steps -= done
+                    if advance is not None:
+                        advance(done)
             if not math.isfinite(loss_sum):
                 break
-        return float(loss_sum / (1 if self.loss.is_summed or not share_sum else share_sum))
+        return float(loss_sum) / (1.0 if self.loss.is_summed else float(share_sum) or 1.0)
 
     def _run(self, steps: int, size: int, tensors: list[Tensor], jit: bool) -> int:
         """As many of the steps as take a moment."""
@@ -128,36 +125,3 @@ class Trainer:
         if steps == self._steps_per_call or seconds > _SECONDS_PER_CALL:
             self._steps_per_call = max(1, int(steps * _SECONDS_PER_CALL / seconds))
         return steps
-
-    def begin(self) -> None:
-        """The batches of a new run may take far longer than the last run's."""
-        self._steps_per_call = 1
-
-
-def _augmented(
-    data: Data, order: Array, batch_size: int, augment: Callable[[Array], Any]
-) -> Iterator[tuple[int, list[Array]]]:
-    """Some batches at a time, changed by `augment`, in buffers whose shape stays the same."""
-    batches = max(1, _AUGMENTED_ENTRIES // max(1, batch_size * data.X[0].size))
-    cuts = range(batches * batch_size, len(order) - 1, batches * batch_size)  # no part of one row
-    capacity = min(batches * batch_size + 1, len(order))
-    buffers: list[Array] = []
-    for rows in np.split(order, cuts):
-        X, *targets = data.taken(rows).columns()
-        changed = [_changed(augment, X[i : i + batch_size]) for i in range(0, len(X), batch_size)]
-        columns = [np.concatenate(changed), *targets]
-        buffers = buffers or [np.empty((capacity, *c.shape[1:]), c.dtype) for c in columns]
-        for buffer, column in zip(buffers, columns, strict=True):
-            buffer[: len(rows)] = column
-        yield len(rows), [np.arange(capacity), *buffers]
-
-
-def _changed(augment: Callable[[Array], Any], batch: Array) -> Array:
-    result = augment(batch)
-    changed = result.numpy() if isinstance(result, Tensor) else as_array(result)
-    if changed.shape[:1] != batch.shape[:1]:
-        raise ValueError(
-            f"augment got {len(batch)} rows and returned shape {changed.shape}. "
-            "Return the changed batch, with one row for each sample."
-        )
-    return changed

@@ -1,0 +1,42 @@
+import gzip
+import re
+import runpy
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def output(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(str(Path(__file__).parents[2] / f"examples/{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return output
+
+
+def test_digits(run):
+    assert float(re.search(r"accuracy: (.*)%", run("digits"))[1]) >= 96
+
+
+def test_fashion_mnist(run, tmp_path):
+    with pytest.raises(SystemExit, match="apt install"):
+        run("fashion_mnist", ".")
+    labels = np.arange(128, dtype=np.uint8) % 10
+    images = np.repeat(np.eye(28, dtype=np.uint8)[labels] * 255, 28, 1).reshape(-1, 28, 28)
+    for prefix in ("train", "t10k"):
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+            header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+            content = gzip.compress(header + array.tobytes())
+            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(content)
+    assert "100.00%" in run("fashion_mnist", ".", "--epochs", "40")
+
+
+@pytest.mark.parametrize("name", ["activations", "optimizers", "vanishing", "overfitting"])
+def test_the_notes_pictures(run, tmp_path, name):
+    run(f"notes_{name}")
+    assert (tmp_path / f"{name}.png").stat().st_size > 10_000
