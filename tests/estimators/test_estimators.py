@@ -1,0 +1,86 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import neural_network
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tinygrad_mlp import estimators, nn
+from tinygrad_mlp.estimators import MLPClassifier, MLPRegressor, engine
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+X = np.random.default_rng(0).normal(size=(70, 4))
+LABELS, SIGNS = np.array(list("abc"))[X[:, :3].argmax(1)], (X[:, 0] > 0).astype(int)
+SMALL = {"hidden_layer_sizes": 6, "max_iter": 15, "random_state": 0, "batch_size": 16}
+SGD = {"solver": "sgd", "learning_rate_init": 0.05}
+
+
+@parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("name", "y", "options"),
+    [
+        ("MLPClassifier", LABELS, {"alpha": 0.5}),
+        ("MLPClassifier", SIGNS, {"early_stopping": True, "n_iter_no_change": 2}),
+        ("MLPClassifier", X[:, :2] > 0, SGD | {"learning_rate": "invscaling"}),
+        ("MLPClassifier", LABELS, {"solver": "lbfgs", "activation": "tanh"}),
+        ("MLPRegressor", X[:, :2], SGD | {"learning_rate": "adaptive", "tol": 1}),
+        ("MLPRegressor", SIGNS * 3, {"loss": "poisson", "activation": "logistic"}),
+    ],
+)
+def test_one_seed_gives_scikit_learns_own_result(name, y, options):
+    ours, theirs = (
+        getattr(source, name)(**SMALL | options).fit(X, y)
+        for source in (estimators, neural_network)
+    )
+    assert ours.n_iter_ == theirs.n_iter_
+    assert ours.loss_ == pytest.approx(theirs.loss_, rel=1e-6)
+    np.testing.assert_allclose(ours.coefs_[0], theirs.coefs_[0], atol=1e-6)
+    assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
+
+
+def test_partial_fit_continues_across_pickles_and_failures():
+    ours, theirs = MLPClassifier(**SMALL), neural_network.MLPClassifier(**SMALL)
+    for rows in (slice(30), slice(30, 70), slice(5)):
+        for each in (ours, theirs):
+            each.partial_fit(X[rows], LABELS[rows], classes=list("abc"))
+        with pytest.raises(ValueError, match="classes"):
+            ours.partial_fit(X[:1], ["z"])
+        ours = pickle.loads(pickle.dumps(ours))
+    np.testing.assert_allclose(ours.loss_curve_, theirs.loss_curve_)
+
+
+def test_folds_and_rates_share_one_trace():
+    for rows, alpha in ((70, 0.1), (61, 1)):
+        MLPClassifier(**SMALL, alpha=alpha, learning_rate_init=alpha).fit(X[:rows], LABELS[:rows])
+    assert engine._idle[-1]._trainer.step.compiled.traces == 1
+
+
+def test_sparse_data_in_several_portions_equals_dense_data_in_one(monkeypatch):
+    whole = MLPClassifier(**SMALL).fit(X, LABELS)
+    monkeypatch.setattr(engine, "_idle", [])
+    monkeypatch.setattr(engine, "rows_at_a_time", lambda size, entries: 2 * size)
+    parts = MLPClassifier(**SMALL).fit(sparse.csc_array(X), LABELS)
+    np.testing.assert_allclose(parts.loss_curve_, whole.loss_curve_)
+
+
+def test_class_weights_are_sample_weights():
+    by_class = MLPClassifier(**SMALL, class_weight={"a": 3}).fit(X, LABELS)
+    by_sample = MLPClassifier(**SMALL).fit(X, LABELS, np.where(LABELS == "a", 3, 1))
+    assert by_class.loss_curve_ == by_sample.loss_curve_
+
+
+@pytest.mark.parametrize("extra", [{"dropout": 0.3}, {"module": lambda i, o: nn.MLP([i, 5, o])}])
+def test_dropout_and_own_modules_repeat_and_validate(extra):
+    first, second = (
+        MLPClassifier(**SMALL | extra).fit(X[:48], LABELS[:48], X_val=X[48:], y_val=LABELS[48:])
+        for _ in range(2)
+    )
+    assert first.loss_curve_ == second.loss_curve_
+    true = first.predict_proba(X[48:])[LABELS[48:, None] == first.classes_]
+    assert first.validation_loss_curve_[-1] == pytest.approx(-np.log(true).mean())
+    assert first.validation_loss_curve_[-1] < first.validation_loss_curve_[0]

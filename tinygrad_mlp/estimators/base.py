@@ -1,0 +1,303 @@
+"""What the classifier and the regressor share: their arguments, and the course of a fit."""
+# mypy: disable-error-code="import-untyped"
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.mode import switched
+from tinygrad_mlp.estimators import networks
+from tinygrad_mlp.estimators.descent import descend
+from tinygrad_mlp.estimators.lbfgs import minimise
+from tinygrad_mlp.estimators.outputs import OUTPUTS, reported_loss
+from tinygrad_mlp.nn import Module
+from tinygrad_mlp.nn.checks import check_number, check_size
+from tinygrad_mlp.training.backup import Backup
+from tinygrad_mlp.training.data import Data
+from tinygrad_mlp.training.predict import predict
+
+_FEATURES = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def constraints(counterpart: Any, **more: Any) -> dict[str, Any]:
+    """The values that each argument may take: those of scikit-learn's own class, and ours."""
+    return (
+        counterpart._parameter_constraints | {"dropout": [Real], "module": [callable, None]} | more
+    )
+
+
+def is_stochastic(mlp: BaseMLP) -> bool:
+    if mlp.solver == "lbfgs":
+        raise AttributeError('partial_fit needs solver="adam" or "sgd", not "lbfgs"')
+    return True
+
+
+@dataclass(repr=False, eq=False)
+class BaseMLP(BaseEstimator):  # type: ignore[misc]
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 0.0001
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-08
+    n_iter_no_change: float = 10
+    max_fun: int = 15000
+    dropout: float = 0.0
+    module: Any = None
+
+    def _learn_targets(self, y: Array, classes: Any) -> tuple[int, str]:
+        """The number of outputs, and their activation."""
+        raise NotImplementedError
+
+    def _encoded(self, y: Array) -> Array:
+        """The targets as the loss takes them."""
+        raise NotImplementedError
+
+    def _score_outputs(self, z: Array, data: Data) -> float:
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train on X and y. A fit that fails leaves the estimator as it was.
+
+        `X_val` and `y_val` are scored after each epoch, into `validation_scores_` and
+        `validation_loss_curve_`. With `early_stopping`, they replace `validation_fraction`.
+        """
+        validation = X_val, y_val, sample_weight_val
+        given = any(part is not None for part in validation)
+        if given and (X_val is None or y_val is None or self.solver == "lbfgs"):
+            raise ValueError('a validation set needs X_val, y_val, and solver="adam" or "sgd"')
+        return self._fit(X, y, sample_weight, validation if given else None)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        validation: Any = None,
+        incremental: bool = False,
+        classes: Any = None,
+    ) -> Self:
+        self._check_settings(incremental)
+        anew = not (self.__sklearn_is_fitted__() and (self.warm_start or incremental))
+        generator = check_random_state(self.random_state)
+        with self._undone_on_failure(), switched(recording=True):
+            X, y = self._checked(X, y, reset=anew)
+            if anew:
+                self._start(X, *self._learn_targets(y, classes), generator)
+            self._check_continuation(y, incremental)
+            train = self._data(X, y, self._training_weights(y, _weights(weight, y)))
+            if self.solver == "lbfgs":
+                minimise(self, train)
+            else:
+                descend(self, *self._sets(train, validation, generator), generator, incremental)
+        return self
+
+    def _check_settings(self, incremental: bool) -> None:
+        self._validate_params()
+        if check_number("dropout", self.dropout, 0, 1) and (
+            self.solver == "lbfgs" or self.module is not None
+        ):
+            raise ValueError('dropout goes with neither solver="lbfgs" nor a module of your own')
+        if incremental and self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True")
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        lengths = [(x, len(x)) for x in before.values() if type(x) is list]
+        module = before.get("_module")
+        weights = Backup([] if module is None else list(module._named_tensors().values()))
+        try:
+            yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            for curve, length in lengths:
+                del curve[length:]
+            weights.restore()
+            raise
+
+    # The data
+
+    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
+        numeric = not is_classifier(self)
+        X, y = validate_data(
+            self, X, y, reset=reset, multi_output=True, y_numeric=numeric, **_FEATURES
+        )
+        y = networks.dense(y)
+        return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+    def _data(self, X: Any, y: Array, weight: Array) -> Data:
+        if not weight.any():
+            raise ValueError("the sample weights are all zero. At least one must be above zero.")
+        targets = self._encoded(y)
+        if targets.ndim == 2 and targets.shape[1] != self.n_outputs_:
+            raise ValueError(f"y has {targets.shape[1]} columns, but had {self.n_outputs_} before")
+        return Data(X, targets, weight)
+
+    def _training_weights(self, y: Array, weight: Array) -> Array:
+        return weight
+
+    def _sets(self, data: Data, validation: Any, generator: Any) -> tuple[Data, Data | None]:
+        """For training, and for validation."""
+        if validation is not None:
+            X, y = self._checked(validation[0], validation[1], reset=False)
+            held_out = self._data(X, y, _weights(validation[2], y))
+        elif self.early_stopping:
+            binary = is_classifier(self) and self.n_outputs_ == 1
+            kept, held = train_test_split(
+                np.arange(len(data.y)),
+                test_size=self.validation_fraction,
+                random_state=generator,
+                stratify=data.y if binary else None,
+            )
+            data, held_out = data.taken(kept), data.taken(held)
+        else:
+            return data, None
+        if len(held_out.y) < 2:
+            raise ValueError("The validation set is too small. Raise validation_fraction.")
+        return data, held_out
+
+    # The network
+
+    def _start(self, X: Any, outputs: int, activation: str, generator: Any) -> None:
+        self.n_outputs_, self.out_activation_, self._dtype = outputs, activation, X.dtype
+        self._module = None if self.module is None else self._own_module(X, generator)
+        if self._module is None:
+            layers = networks.initial_layers(self._sizes(), self.activation, X.dtype, generator)
+        else:
+            layers = networks.read(networks.linear_layers(self._module))
+        self.coefs_, self.intercepts_ = layers
+        self.n_layers_ = len(self.coefs_) + 1
+        self.n_iter_ = self.t_ = self._stalled_epochs = 0
+        self.loss_curve_: list[float] = []
+        self.validation_scores_: list[float] | None = None
+        self.validation_loss_curve_: list[float] | None = None
+        self.best_loss_: float | None = None
+        self.best_validation_score_: float | None = None
+        self._optimizer_state: Any = None
+
+    def _own_module(self, X: Any, generator: Any) -> Module:
+        if isinstance(self.module, Module):
+            module = copy.deepcopy(self.module)
+        else:
+            with networks.seeded(generator.randint(2**31)):
+                module = self.module(X.shape[1], self.n_outputs_)
+        if not isinstance(module, Module):
+            raise TypeError(f"module(n_features, n_outputs) gave {module!r:.60}, not an nn.Module")
+        shape = np.shape(predict(module, networks.dense(X[:2]), jit=False))[1:]
+        if shape != (self.n_outputs_,):
+            raise ValueError(
+                f"the module gives each sample an output of shape {shape}, but this y needs "
+                f"({self.n_outputs_},). Two classes take one output."
+            )
+        return module
+
+    def _sizes(self) -> tuple[int, ...]:
+        hidden = self.hidden_layer_sizes if self.module is None else ()
+        listed = hidden if np.iterable(hidden) else [hidden]
+        widths = [check_size("each of hidden_layer_sizes", width) for width in listed]
+        return self.n_features_in_, *widths, self.n_outputs_
+
+    def _check_continuation(self, y: Array, incremental: bool) -> None:
+        found = (self.n_features_in_, *(np.shape(coef)[1] for coef in self.coefs_))
+        custom = self._module is not None
+        if custom != (self.module is not None) or not (custom or found == self._sizes()):
+            raise ValueError(
+                "module or hidden_layer_sizes has changed, so training cannot continue. "
+                "Call fit with warm_start=False."
+            )
+
+    @property
+    def module_(self) -> Module:
+        """The fitted network, which gives raw outputs. Unless it is your own, it is a copy."""
+        check_is_fitted(self)
+        if self._module is not None:
+            return self._module
+        sizes = [self.n_features_in_, *(len(intercept) for intercept in self.intercepts_)]
+        network = networks.perceptron(sizes, self.activation, self.dropout, self._dtype)
+        networks.write(networks.linear_layers(network), self.coefs_, self.intercepts_)
+        return network.eval()
+
+    def _outputs(self, X: Any) -> Array:
+        if self._module is None:
+            return networks.forward(X, self.coefs_, self.intercepts_, self.activation)
+        parts = (networks.dense(X[rows]) for rows in networks.blocks(X))
+        return np.concatenate([predict(self._module, part, jit=False) for part in parts])
+
+    def _activated(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_FEATURES)
+        return OUTPUTS[self.out_activation_].activation(self._outputs(X))
+
+    def _mean_loss(self, z: Array, data: Data) -> float:
+        _, y, weight = data.columns()
+        return reported_loss(self.out_activation_, Tensor(z), y, weight).item() / float(
+            weight.sum()
+        )
+
+    def _diverged(self) -> ValueError:
+        return ValueError(
+            f"Solver produced non-finite parameter weights or loss in iteration {self.n_iter_}. "
+            "Scale the data, as with StandardScaler, or lower learning_rate_init."
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_module")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _weights(given: Any, y: Array) -> Array:
+    if given is None:
+        return np.ones(len(y))
+    if np.isscalar(given):
+        given = np.full(len(y), given)
+    weight = check_array(
+        given, ensure_2d=False, dtype=float, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weight.ndim != 1:
+        raise ValueError(f"sample_weight has shape {weight.shape}, not one number for each sample")
+    check_consistent_length(y, weight)
+    return weight

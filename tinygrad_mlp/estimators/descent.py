@@ -1,0 +1,145 @@
+"""solver="adam" and "sgd": epochs of the compiled step, under scikit-learn's rules for stopping."""
+# mypy: disable-error-code="import-untyped"
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from tinygrad_mlp.estimators import networks
+from tinygrad_mlp.estimators.engine import Blueprint, Engine, borrowed
+from tinygrad_mlp.training.backup import Backup, all_finite, tensors_of
+from tinygrad_mlp.training.data import Data
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.estimators.base import BaseMLP
+
+_AUTO_BATCH = 200
+_SMALLEST_RATE = 1e-6  # at which learning_rate="adaptive" gives up
+
+
+def descend(
+    mlp: BaseMLP, train: Data, held_out: Data | None, generator: Any, incremental: bool
+) -> None:
+    blueprint = _blueprint(mlp, len(train.y))
+    draws = mlp.dropout or mlp._module is not None
+    seeded = networks.seeded(generator.randint(2**31) + mlp.t_) if draws else None
+    with seeded or contextlib.nullcontext(), borrowed(blueprint) as engine:
+        networks.write(engine.layers, mlp.coefs_, mlp.intercepts_)
+        resumed = (
+            incremental and mlp._optimizer_state and mlp._optimizer_state[0] == blueprint.solver
+        )
+        _, rate, memory = mlp._optimizer_state if resumed else (None, mlp.learning_rate_init, None)
+        engine.begin(train, memory)
+        engine.optimizer.lr = rate
+        engine.alpha.set(mlp.alpha)
+        with engine.network.in_mode(training=True), np.errstate(over="ignore", invalid="ignore"):
+            _Descent(mlp, engine, held_out).run(train, generator, incremental)
+        mlp.coefs_, mlp.intercepts_ = networks.read(engine.layers)
+        mlp._optimizer_state = (blueprint.solver, engine.optimizer.lr, engine.memory())
+
+
+def _blueprint(mlp: BaseMLP, rows: int) -> Blueprint:
+    size = _AUTO_BATCH if mlp.batch_size == "auto" else int(mlp.batch_size)
+    if size > rows:
+        if mlp.batch_size != "auto":
+            message = f"batch_size={size} is more than the {rows} samples, so it is clipped"
+            warnings.warn(message, stacklevel=5)
+        size = rows
+    if size == rows and mlp._module is None:  # rounded up, so that similar folds share their code
+        size += -size % 32
+    solver: tuple[Any, ...] = ("sgd", float(mlp.momentum), bool(mlp.nesterovs_momentum))
+    if mlp.solver == "adam":
+        solver = ("adam", float(mlp.beta_1), float(mlp.beta_2), float(mlp.epsilon))
+    network = mlp._module, mlp._sizes(), mlp.activation, float(mlp.dropout), mlp._dtype
+    return Blueprint(*network, mlp.out_activation_, solver, size)
+
+
+class _Descent:
+    def __init__(self, mlp: BaseMLP, engine: Engine, held_out: Data | None) -> None:
+        self.mlp, self.engine, self.held_out = mlp, engine, held_out
+        weights, rest = tensors_of(engine.network, engine.optimizer)
+        self.weights, self.tensors = weights, weights + rest
+        self.schedule = mlp.learning_rate if mlp.solver == "sgd" else "constant"
+        self.best = Backup(self.tensors) if mlp.early_stopping else None
+
+    def run(self, train: Data, generator: Any, incremental: bool) -> None:
+        mlp, order = self.mlp, np.arange(len(train.y))
+        mlp.n_iter_ = 0
+        try:
+            for _ in range(1 if incremental else mlp.max_iter):
+                if mlp.shuffle:
+                    order = order[generator.permutation(len(order))]
+                self._record(self.engine.epoch(train, order), len(order))
+                if self._should_stop():
+                    break
+            else:
+                if not incremental:
+                    warnings.warn(
+                        f"Maximum iterations ({mlp.max_iter}) reached and the optimization hasn't "
+                        "converged yet. Raise max_iter, or scale the data.",
+                        ConvergenceWarning,
+                        stacklevel=5,
+                    )
+        except KeyboardInterrupt:
+            warnings.warn("Training interrupted by user.", stacklevel=5)
+        if self.best is not None:
+            self.best.restore()
+        if not all_finite(self.weights):
+            raise mlp._diverged()
+
+    def _record(self, loss: float, rows: int) -> None:
+        mlp = self.mlp
+        mlp.n_iter_ += 1
+        if not math.isfinite(loss):
+            raise mlp._diverged()
+        mlp.loss_, mlp.t_ = loss, mlp.t_ + rows
+        mlp.loss_curve_.append(loss)
+        if mlp.verbose:
+            print(f"Iteration {mlp.n_iter_}, loss = {loss:.8f}")
+        if self.held_out is not None:
+            score = self._validate(self.held_out)
+        if mlp.early_stopping:
+            best = -math.inf if mlp.best_validation_score_ is None else mlp.best_validation_score_
+            stalled = score < best + mlp.tol
+            if score > best:
+                mlp.best_validation_score_, self.best = score, Backup(self.tensors)
+        else:
+            best = math.inf if mlp.best_loss_ is None else mlp.best_loss_
+            stalled, mlp.best_loss_ = loss > best - mlp.tol, min(loss, best)
+        mlp._stalled_epochs = mlp._stalled_epochs + 1 if stalled else 0
+
+    def _validate(self, held_out: Data) -> float:
+        mlp = self.mlp
+        mlp.coefs_, mlp.intercepts_ = networks.read(self.engine.layers)
+        z = mlp._outputs(held_out.X)
+        if not np.isfinite(z).all():
+            raise mlp._diverged()
+        score = mlp._score_outputs(z, held_out)
+        if mlp.validation_scores_ is None or mlp.validation_loss_curve_ is None:
+            mlp.validation_scores_, mlp.validation_loss_curve_ = [], []
+        mlp.validation_scores_.append(score)
+        mlp.validation_loss_curve_.append(mlp._mean_loss(z, held_out))
+        if mlp.verbose:
+            print(f"Validation score: {score:f}")
+        return score
+
+    def _should_stop(self) -> bool:
+        """Moves the learning rate on, too."""
+        mlp, optimizer = self.mlp, self.engine.optimizer
+        if self.schedule == "invscaling":
+            optimizer.lr = mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t
+        if mlp._stalled_epochs <= mlp.n_iter_no_change:
+            return False
+        stop = self.schedule != "adaptive" or optimizer.lr <= _SMALLEST_RATE
+        if not stop:
+            optimizer.lr, mlp._stalled_epochs = optimizer.lr / 5, 0
+        if mlp.verbose:
+            action = "Stopping." if stop else f"The learning rate is now {optimizer.lr:g}."
+            print(f"No gain of tol={mlp.tol:g} in {mlp.n_iter_no_change} epochs. {action}")
+        return stop

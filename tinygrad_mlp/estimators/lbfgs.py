@@ -1,0 +1,79 @@
+"""solver="lbfgs": SciPy's L-BFGS-B on the loss and gradient of the whole data."""
+# mypy: disable-error-code="import-untyped"
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
+
+from tinygrad_mlp.autograd import Tensor
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.autograd.mode import no_grad
+from tinygrad_mlp.estimators import networks
+from tinygrad_mlp.estimators.engine import penalty
+from tinygrad_mlp.estimators.outputs import OUTPUTS
+from tinygrad_mlp.nn import Module
+from tinygrad_mlp.training.backup import all_finite
+from tinygrad_mlp.training.data import Data
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.estimators.base import BaseMLP
+
+
+def minimise(mlp: BaseMLP, data: Data) -> None:
+    network = mlp.module_
+    params = [p for p in network.parameters() if p.requires_grad]
+    total = float(data.columns()[2].sum())
+
+    def objective(vector: Array) -> tuple[float, Array]:
+        _scatter(vector, params)
+        loss = _backpropagate(mlp, network, data)
+        grads = [np.zeros(p.shape) if p.grad is None else p.grad._value for p in params]
+        network.zero_grad()
+        return loss / total, np.concatenate(grads, axis=None, dtype=float) / total
+
+    def report(intermediate_result: Any) -> None:
+        print(f"loss = {intermediate_result.fun:.8f}")
+
+    start = np.concatenate([p._value for p in params], axis=None, dtype=float)
+    options = {"maxiter": mlp.max_iter, "maxfun": mlp.max_fun, "gtol": mlp.tol}
+    callback = report if mlp.verbose else None
+    with network.in_mode(training=False), np.errstate(over="ignore", invalid="ignore"):
+        result = optimize.minimize(
+            objective, start, method="L-BFGS-B", jac=True, options=options, callback=callback
+        )
+    _scatter(result.x, params)
+    mlp.n_iter_ = min(result.nit, mlp.max_iter)
+    if not np.isfinite(result.fun) or not all_finite(params):
+        raise mlp._diverged()
+    if result.status:
+        message = f"lbfgs failed to converge ({result.message}). Raise max_iter, or scale the data."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    mlp.coefs_, mlp.intercepts_ = networks.read(networks.linear_layers(network))
+    with no_grad():
+        cost = float(penalty(network, mlp.alpha)) / total
+    mlp.loss_ = mlp._mean_loss(mlp._outputs(data.X), data) + cost
+
+
+def _backpropagate(mlp: BaseMLP, network: Module, data: Data) -> float:
+    """The summed loss with its penalty. Its gradient is left in the parameters."""
+    value, (X, y, weight) = 0.0, data.columns()
+    for rows in networks.blocks(X):
+        z = network(Tensor(networks.dense(X[rows])))
+        loss = OUTPUTS[mlp.out_activation_].summed_loss(z, y[rows], sample_weight=weight[rows])
+        if rows.start == 0:
+            loss = loss + penalty(network, mlp.alpha)
+        loss.backward()
+        value += loss.item()
+    return value
+
+
+def _scatter(vector: Array, params: list[Tensor]) -> None:
+    ends = np.cumsum([p.size for p in params])
+    for parameter, values in zip(params, np.split(vector, ends[:-1]), strict=True):
+        assign(parameter, values.reshape(parameter.shape))

@@ -1,0 +1,89 @@
+"""Between scikit-learn's lists of arrays and modules."""
+
+import contextlib
+import itertools
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tinygrad_mlp import nn
+from tinygrad_mlp.autograd import random
+from tinygrad_mlp.autograd.arrays import Array
+from tinygrad_mlp.autograd.dispatch import wrap
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.training.backup import Backup
+from tinygrad_mlp.training.feeding import rows_at_a_time
+
+ACTIVATIONS = {"identity": nn.Identity, "logistic": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
+Layers = tuple[list[Array], list[Array]]  # `coefs_` and `intercepts_`
+
+_one_generator = threading.RLock()
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Borrow the library's generator, which all threads share, and put it back as it was."""
+    with _one_generator:
+        before = Backup([random.state])
+        try:
+            random.manual_seed(seed)
+            yield
+        finally:
+            before.restore()
+
+
+def perceptron(sizes: Sequence[int], activation: str, dropout: float, dtype: Any) -> nn.Module:
+    with seeded(0):
+        return nn.MLP(sizes, ACTIVATIONS[activation], dropout, dtype)
+
+
+def initial_layers(sizes: Sequence[int], activation: str, dtype: Any, generator: Any) -> Layers:
+    """Glorot's uniform draws, in scikit-learn's order, so that a seed means the same in both."""
+    coefs, intercepts = [], []
+    for shape in itertools.pairwise(sizes):
+        bound = math.sqrt((2 if activation == "logistic" else 6) / sum(shape))
+        coefs.append(generator.uniform(-bound, bound, shape).astype(dtype))
+        intercepts.append(generator.uniform(-bound, bound, shape[1]).astype(dtype))
+    return coefs, intercepts
+
+
+def linear_layers(network: nn.Module) -> list[nn.Linear]:
+    return [module for module in network.modules() if isinstance(module, nn.Linear)]
+
+
+def read(layers: Sequence[nn.Linear]) -> Layers:
+    coefs = [layer.weight._value.T.copy() for layer in layers]
+    return coefs, [
+        np.zeros_like(coef[0]) if layer.bias is None else layer.bias.numpy()
+        for layer, coef in zip(layers, coefs, strict=True)
+    ]
+
+
+def write(layers: Sequence[nn.Linear], coefs: list[Array], intercepts: list[Array]) -> None:
+    for layer, coef, intercept in zip(layers, coefs, intercepts, strict=True):
+        layer.weight.data = np.transpose(coef)
+        if layer.bias is not None:
+            assign(layer.bias, intercept)
+
+
+def forward(X: Any, coefs: list[Array], intercepts: list[Array], activation: str) -> Array:
+    """A perceptron's raw outputs. One pass never repays compiling, and X may stay sparse."""
+    function = ACTIVATIONS[activation]()
+    z = X @ coefs[0] + intercepts[0]
+    for coef, intercept in zip(coefs[1:], intercepts[1:], strict=True):
+        z = function(wrap(z))._value @ coef + intercept
+    return z
+
+
+def dense(X: Any) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def blocks(X: Any) -> list[slice]:
+    """Runs of rows that are small enough to make dense."""
+    step = rows_at_a_time(32, X.shape[1]) if sparse.issparse(X) else X.shape[0]
+    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
