@@ -161,13 +161,25 @@ def saturated(p: Value, t: Value) -> Value:
     )
 
 
-# For p = sigmoid(z). Saturated entries take their loss from z, and send their gradient to it.
-saturated_bce = Loss(
+class _FromLogitsWhereSaturated(Loss):
+    """For p = sigmoid(z). Saturated ones take their loss from z, and give it their gradient."""
+
+    def pullback(
+        self, position: int, g: Value, out: Value, inputs: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
+        gradient = super().pullback(position, g, out, inputs, params)
+        if position not in (0, 2):
+            return gradient
+        from_logit = saturated(*inputs[:2])  # the other path gets exactly 0, even if g is infinite
+        return masked(gradient, from_logit if position == 2 else ~from_logit)
+
+
+saturated_bce = _FromLogitsWhereSaturated(
     "saturated_binary_cross_entropy",
     lambda p, t, z: np.where(saturated(p, t), _bce_with_logits(z, t), _bce(p, t)),
-    lambda p, t, z: masked(_bce_slope(np.where(saturated(p, t), 0.5, p), t), ~saturated(p, t)),
+    lambda p, t, z: _bce_slope(np.where(saturated(p, t), 0.5, p), t),
     lambda p, t, z: np.where(saturated(p, t), -z, _bce_target_slope(p, t)),
-    lambda p, t, z: masked(sigmoid(z) - t, saturated(p, t)),
+    lambda p, t, z: sigmoid(z) - t,
 )
 
 # Many classes, along the last axis
