@@ -1,6 +1,8 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import neural_network
@@ -43,6 +45,7 @@ def test_one_seed_gives_scikit_learns_own_result(name, y, options):
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
 
 
+@pytest.mark.filterwarnings("ignore:.*clipped")
 def test_partial_fit_continues_across_pickles_and_failures():
     ours, theirs = MLPClassifier(**SMALL), neural_network.MLPClassifier(**SMALL)
     for rows in (slice(30), slice(30, 70), slice(5)):
@@ -84,3 +87,42 @@ def test_dropout_and_own_modules_repeat_and_validate(extra):
     true = first.predict_proba(X[48:])[LABELS[48:, None] == first.classes_]
     assert first.validation_loss_curve_[-1] == pytest.approx(-np.log(true).mean())
     assert first.validation_loss_curve_[-1] < first.validation_loss_curve_[0]
+
+
+def test_warm_start_on_a_weighted_frame_follows_scikit_learn():
+    frame, weight = pd.DataFrame(X, columns=list("pqrs")), 1 + np.arange(70) % 3
+    ours, theirs = (
+        kind(**SMALL, warm_start=True).fit(frame, LABELS, weight).fit(frame, LABELS, weight)
+        for kind in (MLPClassifier, neural_network.MLPClassifier)
+    )
+    np.testing.assert_allclose(ours.predict_proba(frame), theirs.predict_proba(frame))
+    assert (ours.t_, len(ours.loss_curve_)) == (theirs.t_, len(theirs.loss_curve_))
+    np.testing.assert_allclose(ours.module_(X).softmax(1).numpy(), ours.predict_proba(frame))
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_fits_on_threads_equal_fits_in_turn(dropout):
+    def curve(seed):
+        options = SMALL | {"random_state": seed, "dropout": dropout}
+        return MLPClassifier(**options).fit(X, LABELS).loss_curve_
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(curve, range(4))) == list(map(curve, range(4)))
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_given_module_is_copied_and_trained(solver):
+    module = nn.Sequential(nn.Linear(4, 1))
+    before = module[0].weight.tolist()
+    patient = {"learning_rate_init": 0.05, "n_iter_no_change": 200}  # Adam overshoots at first
+    fitted = MLPRegressor(module=module, solver=solver, **patient).fit(X, X[:, 0])
+    assert pickle.loads(pickle.dumps(fitted)).score(X, X[:, 0]) > 0.99
+    assert module[0].weight.tolist() == before
+
+
+def test_a_fit_that_diverges_leaves_the_last_one():
+    fitted = MLPRegressor(**SMALL | SGD).fit(X, X[:, :2])
+    before = fitted.predict(X)
+    with pytest.raises(ValueError, match="non-finite"):
+        fitted.fit(X * 1e200, X[:, :2])
+    assert (fitted.predict(X) == before).all()

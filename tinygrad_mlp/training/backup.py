@@ -33,4 +33,5 @@ class Backup:
 
 
 def all_finite(tensors: list[Tensor]) -> bool:
-    return all(np.isfinite(tensor._value).all() for tensor in tensors)
+    # On small arrays, counting is several times as quick as .all().
+    return all(np.count_nonzero(np.isfinite(t._value)) == t._value.size for t in tensors)
