@@ -49,6 +49,7 @@ def main() -> None:
         parser.error(f"no such suite: {', '.join(unknown)}")
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they pin NumPy to slower kernels
         os.environ.pop(name, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed library has its bytecode
 
     bench = Bench(Processes(), machine.peak_flops(), options.seed, options.count, options.only)
     rows = []

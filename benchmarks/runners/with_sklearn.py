@@ -13,6 +13,8 @@ from benchmarks.workloads import CHECKED_STEPS, LEARNING_RATE, Workload
 def train(workload: Workload) -> Job:
     warnings.simplefilter("ignore")
     X, y = workload.data()
+    if workload.outputs == 2:  # as labels, it would give them a single logistic output
+        y = np.eye(2, dtype=int)[y]
     model = MLPClassifier(
         workload.sizes[1:-1],
         alpha=0,
@@ -22,8 +24,7 @@ def train(workload: Workload) -> Job:
     )
     model.partial_fit(X[: workload.batch], y[: workload.batch], classes=np.arange(workload.outputs))
     arrays = list(workload.weights().values())
-    if workload.outputs == 2:  # it uses one logistic output: the difference of the two logits
-        arrays[-2:] = [x[1:] - x[:1] for x in arrays[-2:]]
+    model.out_activation_ = "softmax"
     model.coefs_, model.intercepts_ = [x.T.copy() for x in arrays[::2]], arrays[1::2]
     del model._optimizer  # so that Adam starts afresh
     rows = CHECKED_STEPS * workload.batch
