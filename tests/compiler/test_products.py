@@ -35,6 +35,7 @@ PATHS = [
     ((), 5, 19, 2051, "rows", "rows", "layer"),
     ((), 2, 7, 1031, "rows", "columns", "none"),
     ((), 7, 1100, 3, "flipped", "strided", "transposed"),
+    ((), 9, 290, 600, "rows", "columns", "layer"),
     ((2, 3), 5, 9, 6, "columns", "padded", "layer"),
 ]
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 25, 31, 33, 49, 65]

@@ -71,11 +71,11 @@ class Ref(NamedTuple):
 
     def is_whole(self) -> bool:
         """Whether this is every value of the node, in order."""
-        return (
-            self.offset == 0
-            and self.size == self.node.size
-            and self.strides == dense_strides(self.shape)
-        )
+        return self.covers(self.node.size)
+
+    def covers(self, size: int) -> bool:
+        """Whether this is all of a block of `size` entries, in order."""
+        return self.offset == 0 and self.size == size and self.strides == dense_strides(self.shape)
 
     def span(self) -> tuple[int, int]:
         """The lowest and the highest position that the view touches."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import types
 import warnings
@@ -87,7 +88,14 @@ class Compiled(Inlined):
         from tinygrad_mlp.compiler.plan import Plan  # and with it llvmlite
         from tinygrad_mlp.compiler.tracing.trace import trace
 
-        return Plan(trace(self.function, args, kwargs))
+        # All that a compilation makes stays alive until its end, so collecting only takes time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return Plan(trace(self.function, args, kwargs))
+        finally:
+            if collecting:
+                gc.enable()
 
     def _run_eagerly(self, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = with_tensors((args, kwargs))

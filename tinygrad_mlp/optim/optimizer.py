@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
 from tinygrad_mlp.autograd.mode import mode, no_grad
-from tinygrad_mlp.autograd.op import Value
+from tinygrad_mlp.autograd.op import Value, masked
 from tinygrad_mlp.optim import saving
 from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves
 from tinygrad_mlp.optim.settings import check_kind
@@ -147,7 +147,7 @@ class Optimizer:
             # A dead unit's averages decay into subnormal numbers and stay there for good, and
             # some processors take a hundred times as long over those.
             for buffer in buffers:
-                buffer *= abs(buffer) >= float(np.finfo(p.dtype).tiny)
+                buffer[...] = masked(buffer, ~(abs(buffer) < float(np.finfo(p.dtype).tiny)))
 
     # Saving and restoring
 

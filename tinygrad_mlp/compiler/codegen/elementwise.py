@@ -69,6 +69,15 @@ def _right_shift(a: Vec, b: Vec) -> Vec:
     return a.binary("", "lshr", b.where(in_range, 0)).where(in_range, 0)
 
 
+def _where(condition: Vec, a: Vec, b: Vec) -> Vec:
+    if a.lanes > 1 or a.dtype.kind != "f":
+        return a.where(condition, b)
+    # x86 chooses between two single floats with a branch, which is slow to compile and to run.
+    bits = np.dtype(f"i{a.dtype.itemsize}")
+    chosen = a.convert("bitcast", bits).where(condition, b.convert("bitcast", bits))
+    return chosen.convert("bitcast", a.dtype)
+
+
 def _comparison(relation: str) -> Callable[[Vec, Vec], Vec]:
     return lambda a, b: a.compare(relation, b)
 
@@ -99,7 +108,7 @@ ELEMENTWISE: dict[str, Callable[..., Vec]] = {
     "erf": functions.erf,
     "maximum": _extreme("gt"),
     "minimum": _extreme("lt"),
-    "where": lambda condition, a, b: a.where(condition, b),
+    "where": _where,
     "less": _comparison("lt"),
     "less_equal": _comparison("le"),
     "greater": _comparison("gt"),

@@ -5,6 +5,7 @@ Text is several times quicker to make than `llvmlite.ir` objects, and compile ti
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,7 @@ Index: TypeAlias = int | str  # a number, or the name of an i64
 _BYTE = np.dtype(np.uint8)
 
 
+@functools.cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f":
         element = "float" if dtype.itemsize == 4 else "double"

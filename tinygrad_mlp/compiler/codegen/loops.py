@@ -17,6 +17,7 @@ from tinygrad_mlp.compiler.scheduling.kernel import Kernel
 from tinygrad_mlp.compiler.target import Target
 
 Cursors: TypeAlias = dict[Any, Cursor]  # by the Ref that each walks over
+_MAX_UNROLLED_NODES = 48
 _PLAIN_SUM_TERMS = 512  # a lane that adds more float32 terms than this adds them in float64
 
 
@@ -31,6 +32,8 @@ class Loops:
         self.function, self.kernel, self.status, self.target = function, kernel, status, target
         floats = [node.dtype for node in kernel.members() if node.dtype.kind == "f"]
         self.lanes = min(map(target.lanes, floats or [kernel.members()[-1].dtype]))
+        # Two vectors at a time halve the loop's overhead, and hide the latency of long chains.
+        self.unrolled = self.lanes * (2 if len(kernel.nodes) <= _MAX_UNROLLED_NODES else 1)
 
     # One point
 
@@ -43,7 +46,7 @@ class Loops:
         self, cursors: Cursors, lanes: int, axis: int, known: dict[Node, Vec] | None = None
     ) -> dict[Node, Vec]:
         """The kernel's nodes at `lanes` neighbouring points. All loads come before any store."""
-        kernel, values = self.kernel, known or {}
+        kernel, values = self.kernel, {} if known is None else known
         loaded: dict[Ref, Vec] = {}
         stores = []
         for node in kernel.nodes:
@@ -119,7 +122,7 @@ class Loops:
             self.evaluate(at, lanes, -1)
 
         if shape:
-            self.each_vector(shape, cursors, self.lanes * (1 + (len(self.kernel.nodes) < 6)), body)
+            self.each_vector(shape, cursors, self.unrolled, body)
         else:
             body(cursors, 1)
 

@@ -13,7 +13,7 @@ from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.codegen.emitter import Cursor, Function, Vec
 from tinygrad_mlp.compiler.codegen.loops import Cursors, Loops
 from tinygrad_mlp.compiler.codegen.products import Product
-from tinygrad_mlp.compiler.ir import BOOL, Node, Ref
+from tinygrad_mlp.compiler.ir import BOOL, VIRTUAL, Node, Ref
 from tinygrad_mlp.compiler.scheduling.kernel import Kernel
 from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT, Layout
 from tinygrad_mlp.compiler.scheduling.schedule import Phase, Schedule, Task
@@ -107,27 +107,18 @@ class _Module:
         tasks = [task for task in phase.tasks if part < len(task.shares)]
         names = []
         for start in range(0, len(tasks), _CALLS_PER_FUNCTION):
-            function = Function()
-            arena, stride = _word(function, ARENA), _word(function, SCRATCH_STRIDE, "i64")
-            offset = function.scaled(stride, part)
-            scratch = function.emit(
-                f"getelementptr i8, ptr {_word(function, SCRATCH)}, i64 {offset}"
-            )
+            caller = _Caller(self.layout, part)
             for task in tasks[start : start + _CALLS_PER_FUNCTION]:
-                self._run_task(function, task, part, arena, scratch)
-            names.append(self.define("ptr %table", function))
+                self._run_task(caller, task, part)
+            names.append(self.define("ptr %table", caller.function))
         return names
 
-    def _run_task(
-        self, function: Function, task: Task, part: int, arena: str, scratch: str
-    ) -> None:
-        kernel, share = task.kernel, task.shares[part]
-        views = _views(kernel)
-        positions = [self._position(function, ref.node, share.offset(ref), arena) for ref in views]
-        if not kernel.shape:  # not worth a call
-            self.scalar_nodes += len(kernel.nodes)
-            self._emit(function, kernel, (), _cursors(function, views, positions), scratch)
+    def _run_task(self, caller: _Caller, task: Task, part: int) -> None:
+        kernel, share, function = task.kernel, task.shares[part], caller.function
+        if not kernel.shape:
+            self._run_scalars(caller, kernel)
             return
+        views = _views(kernel)
         kinds = ["i64" if ref.node.kind == "iota" else "ptr" for ref in views]
 
         def signature(scratch: str, names: list[str]) -> str:
@@ -136,40 +127,69 @@ class _Module:
 
         if (kernel, share.space) not in self.kernels:
             callee, parameters = Function(), [f"%p{i}" for i in range(len(views))]
-            self._emit(callee, kernel, share.space, _cursors(callee, views, parameters), "%scratch")
-            self.kernels[kernel, share.space] = self.define(
-                signature("%scratch", parameters), callee
-            )
-        function.do(
-            f"call void {self.kernels[kernel, share.space]}({signature(scratch, positions)})"
-        )
+            cursors = {r: _cursor(callee, r, p) for r, p in zip(views, parameters, strict=True)}
+            self._emit(callee, kernel, share.space, cursors)
+            name = self.define(signature("%scratch", parameters), callee)
+            self.kernels[kernel, share.space] = name
+        positions = [caller.position(ref.node, share.offset(ref)) for ref in views]
+        name = self.kernels[kernel, share.space]
+        function.do(f"call void {name}({signature(caller.scratch, positions)})")
 
-    def _position(self, function: Function, node: Node, entries: int, arena: str) -> str:
-        if node.kind == "iota":
-            return str(entries)
-        base, offset = arena, entries * node.dtype.itemsize
-        if node in self.layout.slots:
-            array = _word(function, FIRST_SLOT + self.layout.slots[node])
-            field = function.emit(f"getelementptr i8, ptr {array}, i64 {DATA_OFFSET}")
-            base = function.emit(f"load ptr, ptr {field}")
-        else:
-            offset += self.layout.offsets[node]
-        return function.emit(f"getelementptr i8, ptr {base}, i64 {offset}") if offset else base
+    def _run_scalars(self, caller: _Caller, kernel: Kernel) -> None:
+        """In line, and with each number loaded once: a graph may have many thousands of these."""
+        self.scalar_nodes += len(kernel.nodes)
+        loops = Loops(caller.function, kernel, "%table", self.target)
+        if kernel.anchor is not None:
+            loops.scatter((), {ref: caller[ref] for ref in _views(kernel)})
+            return
+        for ref, _ in kernel.reads():
+            node = ref.node
+            if node not in caller.numbers and node.size == 1 and node.kind not in VIRTUAL:
+                caller.numbers[node] = caller[ref].load()
+        loops.evaluate(caller, 1, -1, caller.numbers)
 
-    def _emit(
-        self, function: Function, kernel: Kernel, space: Shape, cursors: Cursors, scratch: str
-    ) -> None:
+    def _emit(self, function: Function, kernel: Kernel, space: Shape, cursors: Cursors) -> None:
         loops = Loops(function, kernel, "%table", self.target)
         if kernel.kind == "matmul":
-            product = Product(loops, space, scratch)
+            product = Product(loops, space, "%scratch")
             product.emit(cursors)
             self.scratch_bytes = max(self.scratch_bytes, product.scratch_bytes)
         else:
             getattr(loops, kernel.kind)(space, cursors)
 
 
-def _cursors(function: Function, views: list[Ref], positions: list[str]) -> Cursors:
-    return {
-        ref: Cursor(function, position, ref.strides, ref.dtype, counts=ref.node.kind == "iota")
-        for ref, position in zip(views, positions, strict=True)
-    }
+def _cursor(function: Function, ref: Ref, position: str) -> Cursor:
+    return Cursor(function, position, ref.strides, ref.dtype, counts=ref.node.kind == "iota")
+
+
+class _Caller(dict[Ref, Cursor]):
+    """A function that runs kernels in turn. Indexed with a view, it gives that view's cursor."""
+
+    def __init__(self, layout: Layout, part: int) -> None:
+        self.layout = layout
+        self.function = function = Function()
+        self.numbers: dict[Node, Vec] = {}  # the single numbers that it has loaded or computed
+        self._data: dict[Node, str] = {}
+        self._arena = _word(function, ARENA)
+        offset = function.scaled(_word(function, SCRATCH_STRIDE, "i64"), part)
+        scratch = _word(function, SCRATCH)
+        self.scratch = function.emit(f"getelementptr i8, ptr {scratch}, i64 {offset}")
+
+    def __missing__(self, ref: Ref) -> Cursor:
+        return _cursor(self.function, ref, self.position(ref.node, ref.offset))
+
+    def position(self, node: Node, entries: int) -> str:
+        if node.kind == "iota":
+            return str(entries)
+        base, offset = self._arena, entries * node.dtype.itemsize
+        if node in self.layout.slots:
+            base = self._data.get(node) or self._load_data(node)
+        else:
+            offset += self.layout.offsets[node]
+        return self.function.emit(f"getelementptr i8, ptr {base}, i64 {offset}") if offset else base
+
+    def _load_data(self, slot: Node) -> str:
+        array = _word(self.function, FIRST_SLOT + self.layout.slots[slot])
+        field = self.function.emit(f"getelementptr i8, ptr {array}, i64 {DATA_OFFSET}")
+        self._data[slot] = self.function.emit(f"load ptr, ptr {field}")
+        return self._data[slot]

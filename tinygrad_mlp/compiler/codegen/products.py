@@ -106,7 +106,7 @@ class Product:
         def point(at: Cursors, lanes: int) -> None:
             self.loops.evaluate(at, lanes, N, {self.anchor: at["sums"].load(lanes, N)})
 
-        lanes = self.loops.lanes * (1 + (len(self.loops.kernel.nodes) < 6))
+        lanes = self.loops.unrolled
         self.loops.nest(
             [(M, rows)],
             at | {"sums": self.sums},

@@ -5,20 +5,24 @@ kernel joins one whose result it reads point by point. That puts a bias and an a
 optimizer's update, on the tiles of the matrix product before it.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.ir import ANCHORS, SOURCES, Node, needed_for
-from tinygrad_mlp.compiler.scheduling.kernel import Kernel
+from tinygrad_mlp.compiler.scheduling.kernel import Kernel, dear_cycles
+from tinygrad_mlp.compiler.target import Target
 
 MAX_FUSED = 96  # nodes in a kernel: more would not fit in registers, and would compile slowly
+_DEAR_CYCLES = 8
+_SERIAL_ENTRIES = 1024
 
-Uses: TypeAlias = dict[Node, list[tuple[Node, int]]]  # each user, and the operand's position
+Uses: TypeAlias = dict[Node, list[tuple[Node, bool]]]  # each user, and whether it is pointwise
 
 
-def fuse(effects: list[Node]) -> list[Kernel]:
+def fuse(effects: list[Node], target: Target) -> list[Kernel]:
     """The kernels that the effects need, each after those whose results it reads."""
     nodes = needed_for(effects)
     uses = _uses(nodes)
@@ -27,15 +31,12 @@ def fuse(effects: list[Node]) -> list[Kernel]:
         uses = _uses(nodes)
     computed = [node for node in nodes if node.kind not in SOURCES]
     final = _final_nodes(computed, uses)
-    kernel_of = _join_users(computed, uses, final)
-    kernels = _join_producers(kernel_of, final)
+    kernel_of = _join_users(computed, uses, final, target)
+    kernels = _Merger(kernel_of, final, target).merged()
+    kept = {n for n in computed for user, _ in uses[n] if kernel_of[user] is not kernel_of[n]}
     for kernel in kernels:
         kernel.nodes.sort(key=lambda node: node.order)
-        kernel.kept = [
-            node
-            for node in kernel.members()
-            if any(kernel_of[user] is not kernel for user, _ in uses[node])
-        ]
+        kernel.kept = [node for node in kernel.members() if node in kept]
     return kernels
 
 
@@ -43,7 +44,7 @@ def _uses(nodes: list[Node]) -> Uses:
     uses: Uses = defaultdict(list)
     for node in nodes:
         for position, operand in enumerate(node.operands):
-            uses[operand.node].append((node, position))
+            uses[operand.node].append((node, _pointwise(node, position)))
     return uses
 
 
@@ -65,11 +66,12 @@ def _final_nodes(nodes: list[Node], uses: Uses) -> set[Node]:
     """The nodes that lead only to stores, and so can wait until every check has passed."""
     final: set[Node] = set()
     for node in reversed(nodes):
-        if node.kind != "check" and all(
-            user in final and _pointwise(user, position) and user.kind not in ANCHORS
-            for user, position in uses[node]
-        ):
-            final.add(node)
+        for user, pointwise in uses[node]:
+            if not pointwise or user not in final or user.kind in ANCHORS:
+                break
+        else:
+            if node.kind != "check":
+                final.add(node)
     return final
 
 
@@ -80,16 +82,33 @@ def _pointwise(user: Node, position: int) -> bool:
     if user.kind == "gather" and position == 0:
         return False
     operand = user.operands[position]
-    return operand.is_whole() if operand.shape else operand.node.size == 1
+    return operand.is_whole() if operand.shape else not operand.node.shape or operand.node.size == 1
 
 
 def _fit(nodes: Iterable[Node], shape: Shape) -> bool:
     return all(ref.reshaped(shape) is not None for node in nodes for ref in node.operands)
 
 
-def _admit(kernel: Kernel, nodes: list[Node], shape: Shape) -> bool:
+def _slows_dear_nodes(kernel: Kernel, nodes: list[Node], target: Target) -> bool:
+    """Whether exp and the like would lose more in this kernel than a trip to memory costs.
+
+    Alone, they run over whole vectors on every thread. A loop over rows leaves lanes empty at the
+    end of each, and a sum of everything runs on one thread.
+    """
+    if not kernel.shape or dear_cycles(together := kernel.nodes + nodes) < _DEAR_CYCLES:
+        return False
+    if kernel.anchor is not None and not kernel.anchor.shape:
+        return math.prod(kernel.shape) > _SERIAL_ENTRIES
+    width = kernel.shape[-1]
+    if len(kernel.shape) == 1 or -width % target.lanes(nodes[0].dtype) <= width / 8:
+        return False
+    flat = (math.prod(kernel.shape),)
+    return kernel.anchor is not None or not _fit(together, flat)
+
+
+def _admit(kernel: Kernel, nodes: list[Node], shape: Shape, target: Target) -> bool:
     """Add nodes of `shape` to a kernel, if one loop nest can serve both."""
-    if len(kernel.nodes) + len(nodes) > MAX_FUSED:
+    if len(kernel.nodes) + len(nodes) > MAX_FUSED or _slows_dear_nodes(kernel, nodes, target):
         return False
     if shape != kernel.shape and not _fit(nodes, kernel.shape):
         if kernel.anchor is not None or not _fit(kernel.nodes, shape):
@@ -99,60 +118,88 @@ def _admit(kernel: Kernel, nodes: list[Node], shape: Shape) -> bool:
     return True
 
 
-def _join_users(nodes: list[Node], uses: Uses, final: set[Node]) -> dict[Node, Kernel]:
+def _join_users(
+    nodes: list[Node], uses: Uses, final: set[Node], target: Target
+) -> dict[Node, Kernel]:
     kernel_of: dict[Node, Kernel] = {}
     for node in reversed(nodes):
         if node.kind in ANCHORS:
             looped = {"reduce": node.operands[0], "scatter": node.operands[-1]}.get(node.kind, node)
             kernel_of[node] = Kernel(looped.shape, anchor=node)
             continue
-        stores = [user for user, _ in uses[node] if user.kind == "store"] if node in final else []
-        others = [(user, position) for user, position in uses[node] if user not in stores]
-        homes = {kernel_of[user] for user, _ in others}
-        joining = [node, *stores]
-        if len(homes) == 1 and all(_pointwise(*use) for use in others):
-            kernel = homes.pop()
-            if not _admit(kernel, joining, node.shape):
-                kernel = Kernel(node.shape, nodes=joining)
-        else:
+        joining, homes = [node], set()
+        for user, pointwise in uses[node]:
+            if user.kind == "store" and node in final:
+                joining.append(user)
+            else:
+                homes.add(kernel_of[user] if pointwise else None)
+        kernel = homes.pop() if len(homes) == 1 else None
+        if kernel is None or not _admit(kernel, joining, node.shape, target):
             kernel = Kernel(node.shape, nodes=joining)
-        kernel_of.update(dict.fromkeys(joining, kernel))
+        for member in joining:
+            kernel_of[member] = kernel
     return kernel_of
 
 
-def _join_producers(kernel_of: dict[Node, Kernel], final: set[Node]) -> list[Kernel]:
-    """Merge elementwise kernels into their producers.
+class _Merger:
+    """Merges elementwise kernels into their producers.
 
     A kernel's level is above that of all it reads, so a merge that respects levels makes no cycle.
     """
-    level: dict[Kernel, int] = {}
-    read: set[Kernel] = set()
-    for kernel in sorted(set(kernel_of.values()), key=_last_result):
+
+    def __init__(self, kernel_of: dict[Node, Kernel], final: set[Node], target: Target) -> None:
+        self.kernel_of, self.final, self.target = kernel_of, final, target
+        self.level: dict[Kernel, int] = {}
+        self.read: set[Kernel] = set()  # by another kernel
+
+    def merged(self) -> list[Kernel]:
+        for kernel in sorted(set(self.kernel_of.values()), key=_last_result):
+            self._place(kernel)
+        return sorted(self.level, key=self.level.__getitem__)
+
+    def _place(self, kernel: Kernel) -> None:
+        level, pointwise = self.level, self._producers(kernel)
+        hosts = [p for p, ok in pointwise.items() if ok and p.kind in ("map", "matmul")]
+        hosts.sort(key=lambda host: (host.kind == "matmul", level[host]), reverse=True)
+        home = kernel
+        for host in hosts if kernel.anchor is None else ():
+            if home is kernel:
+                in_time = all(level[p] < level[host] for p in pointwise if p is not host)
+                if (in_time or host not in self.read) and self._move(kernel, host):
+                    home = host
+            elif (
+                host.anchor is None
+                and self.read.isdisjoint((home, host))
+                and self._move(host, home)
+            ):
+                level[home] = max(level[home], level.pop(host))
+        producers = [
+            producer for producer in pointwise if producer is not home and producer in level
+        ]
+        level[home] = max([level.get(home, 0), *[level[p] + 1 for p in producers]])
+        self.read.update(producers)
+
+    def _producers(self, kernel: Kernel) -> dict[Kernel, bool]:
+        """Each kernel that this one reads, and whether only point by point."""
         pointwise: dict[Kernel, bool] = {}
         for node in kernel.members():
             for position, operand in enumerate(node.operands):
-                producer = kernel_of.get(operand.node)
-                if producer is not None and producer is not kernel:
+                producer = self.kernel_of.get(operand.node, kernel)
+                if producer is not kernel:
                     pointwise[producer] = pointwise.get(producer, True) and _pointwise(
                         node, position
                     )
-        home = kernel
-        hosts = [p for p, ok in pointwise.items() if ok and p.kind in ("map", "matmul")]
-        hosts.sort(key=lambda host: (host.kind == "matmul", level[host]), reverse=True)
-        for host in hosts if kernel.anchor is None else ():
-            in_time = host not in read or all(
-                level[p] < level[host] for p in pointwise if p is not host
-            )
-            stores = any(node.kind == "store" for node in kernel.nodes)
-            may_store = not stores or all(node in final for node in host.members())
-            if in_time and may_store and _admit(host, kernel.nodes, kernel.shape):
-                home = host
-                kernel_of.update(dict.fromkeys(kernel.nodes, host))
-                break
-        producers = [producer for producer in pointwise if producer is not home]
-        level[home] = max([level.get(home, 0), *[level[p] + 1 for p in producers]])
-        read.update(producers)
-    return sorted(level, key=level.__getitem__)
+        return pointwise
+
+    def _move(self, guest: Kernel, host: Kernel) -> bool:
+        together = host.members() + guest.nodes
+        stores = any(node.kind == "store" for node in together)
+        if stores and not self.final.issuperset(together):
+            return False
+        if not _admit(host, guest.nodes, guest.shape, self.target):
+            return False
+        self.kernel_of.update(dict.fromkeys(guest.nodes, host))
+        return True
 
 
 def _last_result(kernel: Kernel) -> float:

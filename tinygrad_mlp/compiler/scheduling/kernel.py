@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.ir import Node, Ref, dense_strides
+
+# Cycles for one vector, for the kinds of node that take more than about one half.
+DEAR = {"divide": 4, "sqrt": 5, "floor_divide": 40, "remainder": 60, "power": 200, "sin": 30}
+DEAR |= {"cos": 30, "exp": 8, "expm1": 9, "log": 12, "log1p": 16, "tanh": 14, "erf": 16}
+
+
+def dear_cycles(nodes: Iterable[Node]) -> int:
+    return sum(DEAR.get(node.kind, 0) for node in nodes)
 
 
 @dataclass(eq=False, slots=True)
@@ -44,6 +53,8 @@ class Kernel:
 
     def operands(self, node: Node) -> list[Ref]:
         """What a member reads, over `space`. A scatter works on its base in place."""
+        if not self.shape and node.kind != "scatter":
+            return list(node.operands)
         if node.kind == "matmul":
             left, right = node.operands
             batch = range(len(self.shape) - 2)

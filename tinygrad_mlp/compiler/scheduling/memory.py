@@ -25,8 +25,9 @@ def lay_out(schedule: Schedule) -> Layout:
     time = 0
     for phase in schedule.phases:
         time += 1
+        alone = phase.parts == 1
         for kernel, _ in phase.tasks:
-            time += phase.parts == 1  # threads drift apart, so a shared phase is one moment
+            time += alone  # threads drift apart, so a shared phase is one moment
             stored = [node.attr for node in kernel.nodes if node.kind == "store"]
             members = set(kernel.members())
             read = [r.node for n in kernel.members() for r in n.operands if r.node not in members]

@@ -38,7 +38,7 @@ class Schedule:
 
 
 def schedule(effects: list[Node], threads: int, target: Target) -> Schedule:
-    kernels = in_order(fuse(effects))
+    kernels = in_order(fuse(effects, target))
     work = sum(cycles(kernel, kernel.space, target) for kernel in kernels if kernel.shape)
     threads = max(1, min(threads, int(work / _CYCLES_PER_THREAD)))
     buffer_of: dict[Node, Node] = {}

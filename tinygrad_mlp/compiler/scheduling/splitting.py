@@ -6,14 +6,10 @@ from typing import NamedTuple
 from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.ir import Ref, replaced
 from tinygrad_mlp.compiler.scheduling import tiling
-from tinygrad_mlp.compiler.scheduling.kernel import Kernel
+from tinygrad_mlp.compiler.scheduling.kernel import Kernel, dear_cycles
 from tinygrad_mlp.compiler.target import Target
 
 HANDOVER_CYCLES = 2500  # to start another thread on a phase, and to hear that it is done
-
-# Cycles for one vector, where that is not about one half.
-_DEAR = {"divide": 4, "sqrt": 5, "gather": 2, "floor_divide": 40, "remainder": 60, "power": 200}
-_DEAR |= {"exp": 8, "expm1": 9, "log": 12, "log1p": 16, "tanh": 14, "erf": 16, "sin": 30, "cos": 30}
 
 
 class Share(NamedTuple):
@@ -39,7 +35,7 @@ def tiling_for(kernel: Kernel, space: Shape, target: Target) -> tiling.Tiling:
 def cycles(kernel: Kernel, space: Shape, target: Target) -> float:
     if not space:
         return len(kernel.nodes)
-    per_vector = 2 + sum(_DEAR.get(node.kind, 0.5) for node in kernel.nodes)
+    per_vector = 2 + len(kernel.nodes) / 2 + dear_cycles(kernel.nodes)
     lanes = target.lanes(kernel.members()[-1].dtype)
     points = space[:-1] if kernel.kind == "matmul" else space
     total = per_vector * math.prod(points) / min(lanes, points[-1])
@@ -87,7 +83,8 @@ def _independent_axes(kernel: Kernel) -> list[int]:
 def _shares(space: Shape, axis: int, threads: int) -> list[Share]:
     length = space[axis]
     size = tiling.ceil_div(length, threads)
-    size = tiling.round_up(size, 16 if size >= 128 else 8 if size >= 48 else 1)
+    # In whole cache lines or vectors, where that costs little balance.
+    size = next(n for unit in (16, 8, 4, 1) if (n := tiling.round_up(size, unit)) <= 1.04 * size)
     return [
         Share(replaced(space, axis, min(size, length - start)), axis, start)
         for start in range(0, length, size)

@@ -16,9 +16,9 @@ from tinygrad_mlp.compiler.target import Target
 Runs: TypeAlias = list[tuple[int, int]]  # tile sizes, each with how many there are of it
 
 _L1_BYTES = 16 * 1024  # the share of each cache that one operand may take, on a small core
-_L2_BYTES = 192 * 1024
+_L2_BYTES = 256 * 1024
 _MAX_DEPTH = 1024  # longer sums are split, which also keeps their rounding error down
-_MAX_BLOCK = 512
+_MAX_BLOCK = 1024
 _FMA_LATENCY = 4
 
 

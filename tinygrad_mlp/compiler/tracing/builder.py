@@ -1,6 +1,7 @@
 """Makes IR nodes in their simplest form: shared, folded, and no larger than their operands."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Builder:
     # Sources
 
     def literal(self, value: Any, dtype: DType, shape: Shape = ()) -> Ref:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore") if value else nullcontext():
             number = np.array(value, dtype)
         node = self._once((dtype, number.tobytes()), "literal", (), dtype, (), number[()])
         return Ref(node, shape, (0,) * len(shape), 0)
@@ -187,6 +188,8 @@ class Builder:
         """`base` with `values` put at `place`, a view of a dense array of the base's shape."""
         if place.size == 0:
             return base
+        if not adds and _is_literal(shift, 0) and place.covers(base.size):
+            return self.reshape(values.broadcast(place.shape), base.shape)
         used = [a for a, n in enumerate(place.shape) if n > 1]
         values, shift = (x.broadcast(place.shape).axes(used) for x in (values, shift))
         attr = Scatter(place.axes(used).strides, place.offset, adds)

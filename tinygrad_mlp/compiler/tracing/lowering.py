@@ -79,9 +79,11 @@ _WHOLE_ALREADY = ("floor", "ceil", "rint")
     *("maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "right_shift"),
     *_WHOLE_ALREADY,
 )
-def _arithmetic(name: str, b: Builder, *operands: Operand) -> Ref:
-    dtype = _dtype_of(name, operands)
-    refs = [typed(b, x, dtype) for x in operands]
+def _arithmetic(name: str, b: Builder, *operands: Any) -> Ref:
+    dtype, refs = operands[0].dtype, operands
+    if not _are_like_floats(operands[0], operands[-1]):
+        dtype = _dtype_of(name, operands)
+        refs = tuple([typed(b, x, dtype) for x in operands])
     if dtype.kind != "f":
         if name in _WHOLE_ALREADY or (name == "abs" and dtype.kind != "i"):
             return refs[0]
@@ -89,6 +91,11 @@ def _arithmetic(name: str, b: Builder, *operands: Operand) -> Ref:
             return _integer_power(b, *refs)
         name = _ON_BOOLEANS.get(name, name) if dtype == BOOL else name
     return b.add(*refs) if name == "add" else b.map(name, dtype, *refs)
+
+
+def _are_like_floats(a: Operand, b: Operand) -> bool:
+    """The usual case, which needs no promotion."""
+    return type(a) is type(b) is Ref and a.node.dtype is b.node.dtype and a.node.dtype.kind == "f"
 
 
 def _integer_power(b: Builder, base: Ref, exponent: Ref) -> Ref:
@@ -166,7 +173,7 @@ def _where(b: Builder, condition: Operand, *choices: Operand) -> Ref:
 
 @_lowers("masked")
 def _masked(b: Builder, x: Ref, keep: Ref) -> Ref:
-    return _where(b, keep, x, Weak(False))
+    return b.map("where", x.dtype, b.cast(keep, BOOL), x, b.literal(0, x.dtype))
 
 
 @_lowers("sign")

@@ -21,21 +21,24 @@ class Memory:
 class Symbol:
     """An array's shape and dtype, and its place in a Memory, so that views see writes."""
 
-    __slots__ = ("dtype", "layout", "memory", "ndim", "read_at", "ref", "shape", "size", "weak")
+    __slots__ = ("dtype", "layout", "memory", "read_at", "ref", "shape", "weak")
 
     def __init__(self, ref: Ref, memory: Memory | None = None, layout: Ref | None = None) -> None:
         self.ref = ref
         self.memory = memory or Memory(ref)
         self.read_at = self.memory.content  # `ref` holds while this is the memory's content
         # Only its strides and offset count: they are relative to the memory, laid out densely.
-        self.layout = layout or Ref(ref.node, ref.shape, dense_strides(ref.shape), 0)
-        self.shape, self.dtype, self.size, self.ndim = (
-            ref.shape,
-            ref.dtype,
-            ref.size,
-            len(ref.shape),
-        )
+        self.layout = layout or Ref(ref.node, ref.shape, ref.shape and dense_strides(ref.shape), 0)
+        self.shape, self.dtype = ref.shape, ref.node.dtype
         self.weak = False  # it stands for a Python float
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.ref.size
 
     def _escaped(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(

@@ -129,7 +129,7 @@ class Tracer:
     def _laid_out(self, content: Ref, layout: Ref) -> Ref:
         if layout.size == 0 or not any(content.strides):
             return Ref(content.node, layout.shape, (0,) * len(layout.shape), content.offset)
-        if _covers(layout, content):
+        if layout.covers(content.size):
             return self.builder.reshape(content, layout.shape)
         return layout._replace(node=self.builder.dense(content).node)
 
@@ -197,7 +197,7 @@ class Tracer:
             raise inplace.read_only()
         values = typed(self.builder, self._operand(source), symbol.dtype)
         np.broadcast_to(hollow(values.shape), symbol.shape)
-        if _covers(layout, memory.content):
+        if layout.covers(memory.content.size):
             memory.content = values.broadcast(symbol.shape)._replace()  # a new object: see read_at
         else:
             no_shift = self.builder.literal(0, INDEX)
@@ -242,11 +242,6 @@ class Tracer:
 def is_number(operand: Any) -> bool:
     """Whether `operand` is a Tensor that stands for a Python float."""
     return isinstance(operand, Tensor) and type(operand._value) is Symbol and operand._value.weak
-
-
-def _covers(layout: Ref, content: Ref) -> bool:
-    """Whether a layout is all of its memory, in order."""
-    return layout._replace(node=Node(0, "", content.shape, content.dtype)).is_whole()
 
 
 def _run_forward(op: Op, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
