@@ -1,5 +1,8 @@
 """Reverse-mode automatic differentiation on one Tensor class, with a compiler for training."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tinygrad_mlp import nn, optim
 from tinygrad_mlp.autograd.custom import custom_op
 from tinygrad_mlp.autograd.derivatives import grad, hessian, jacobian, value_and_grad
@@ -79,18 +82,48 @@ from tinygrad_mlp.autograd.random import manual_seed, rand, randn
 from tinygrad_mlp.autograd.tensor import Tensor
 from tinygrad_mlp.compiler.jit import RetraceWarning, jit
 from tinygrad_mlp.compiler.threads import get_num_threads, set_num_threads
-from tinygrad_mlp.training.augmentation import Augment
-from tinygrad_mlp.training.checkpoints import CheckpointError, load, save
-from tinygrad_mlp.training.compiled import EagerWarning
-from tinygrad_mlp.training.fit import DivergenceError, fit
-from tinygrad_mlp.training.history import History
-from tinygrad_mlp.training.predict import predict
-from tinygrad_mlp.verification import Report, verify, verify_derivative, verify_shapes
-from tinygrad_mlp.viz.diagnosis import diagnose
-from tinygrad_mlp.viz.explanation import explain
-from tinygrad_mlp.viz.nonfinite import find_nonfinite
-from tinygrad_mlp.viz.picture import draw
-from tinygrad_mlp.viz.plots import plot_decision_boundary
+
+# These load on first use, which halves the time of `import tinygrad_mlp`.
+_LAZY = {
+    "training.augmentation": "Augment",
+    "training.checkpoints": "CheckpointError load save",
+    "training.compiled": "EagerWarning",
+    "training.fit": "DivergenceError fit",
+    "training.history": "History",
+    "training.predict": "predict",
+    "verification": "Report verify verify_derivative verify_shapes",
+    "viz.diagnosis": "diagnose",
+    "viz.explanation": "explain",
+    "viz.nonfinite": "find_nonfinite",
+    "viz.picture": "draw",
+    "viz.plots": "plot_decision_boundary",
+}
+
+if TYPE_CHECKING:
+    from tinygrad_mlp.training.augmentation import Augment
+    from tinygrad_mlp.training.checkpoints import CheckpointError, load, save
+    from tinygrad_mlp.training.compiled import EagerWarning
+    from tinygrad_mlp.training.fit import DivergenceError, fit
+    from tinygrad_mlp.training.history import History
+    from tinygrad_mlp.training.predict import predict
+    from tinygrad_mlp.verification import Report, verify, verify_derivative, verify_shapes
+    from tinygrad_mlp.viz.diagnosis import diagnose
+    from tinygrad_mlp.viz.explanation import explain
+    from tinygrad_mlp.viz.nonfinite import find_nonfinite
+    from tinygrad_mlp.viz.picture import draw
+    from tinygrad_mlp.viz.plots import plot_decision_boundary
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
 
 __all__ = [
     "Augment",

@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[Any]
 # step would fault all of its arrays in afresh, at twice the cost. This block is never touched.
 np.empty(30 * 2**20, np.uint8)
 
+_USUAL = frozenset(map(np.dtype, (np.float32, np.float64, np.int64, np.bool_)))
+
 
 def numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """`dtype` in the machine's byte order, if a Tensor can hold it."""
@@ -26,7 +28,10 @@ def numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def as_array(data: Any) -> Array:
     """`data` (numbers, lists, arrays, DataFrames) as an array, which may share its memory."""
-    if type(data) is not np.ndarray:
+    if type(data) is np.ndarray:
+        if data.dtype in _USUAL:
+            return data
+    else:
         if getattr(data, "mask", None) is not None and isinstance(data, np.ndarray):
             raise TypeError("a masked array would lose its mask. Fill it first: data.filled(0).")
         try:
