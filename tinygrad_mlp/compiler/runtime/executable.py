@@ -11,11 +11,13 @@ from tinygrad_mlp.compiler.codegen import module
 from tinygrad_mlp.compiler.interpreter import Interpreter
 from tinygrad_mlp.compiler.ir import Node
 from tinygrad_mlp.compiler.runtime.machine_code import recently_compiled
+from tinygrad_mlp.compiler.runtime.pacing import Paced
 from tinygrad_mlp.compiler.runtime.pool import shared_pool
 from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT, lay_out
 from tinygrad_mlp.compiler.scheduling.schedule import schedule
 from tinygrad_mlp.compiler.target import Target, host
 
+_SURELY_THREADED_CYCLES = 1_000_000
 _MAX_OPTIMISED_SCALARS = 2000  # beyond, LLVM's optimising code generator takes seconds
 
 
@@ -53,6 +55,8 @@ class Executable:
         self.pool = shared_pool() if any(phase.threaded for phase in self.schedule.phases) else None
         if self.pool is not None:
             self.table[module.POOL] = self.pool.address
+            if self.schedule.cycles < _SURELY_THREADED_CYCLES:
+                self.run = Paced(self.run, self.table, (self.pool.address, self.pool.unstaffed))
         self._bound: dict[Node, Array] = {}
         for node in layout.slots:
             if node.kind == "constant":

@@ -217,6 +217,8 @@ class Pool:
         allocate = _python_api("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)
         self.address = (allocate(MAX_THREADS + 1, box_bytes) // box_bytes + 1) * box_bytes
         self._boxes = (ctypes.c_uint64 * _WORDS_PER_BOX * MAX_THREADS).from_address(self.address)
+        self._unstaffed = (ctypes.c_uint64 * _WORDS_PER_BOX)(self._code.address("share_out"))
+        self.unstaffed = ctypes.addressof(self._unstaffed)  # a pool whose callers work alone
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)

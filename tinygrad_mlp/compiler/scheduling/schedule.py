@@ -12,7 +12,7 @@ from tinygrad_mlp.compiler.scheduling.order import in_order
 from tinygrad_mlp.compiler.scheduling.splitting import HANDOVER_CYCLES, Share, cycles, split
 from tinygrad_mlp.compiler.target import Target
 
-_CYCLES_PER_THREAD = 12_000  # with less to do, a thread costs more than it saves
+_CYCLES_PER_THREAD = 15_000  # with less to do, a thread costs more than it saves
 
 
 class Task(NamedTuple):
@@ -35,6 +35,7 @@ class Schedule:
     phases: list[Phase]
     buffer_of: dict[Node, Node]  # for scatters, which work in the buffer of their first base
     threads: int
+    cycles: float  # an estimate, on one thread
 
 
 def schedule(effects: list[Node], threads: int, target: Target) -> Schedule:
@@ -52,7 +53,7 @@ def schedule(effects: list[Node], threads: int, target: Target) -> Schedule:
             cycles(k, share.space, target) for k, shares in phase.tasks for share in shares[1:]
         )
         phase.threaded = sum(shared_out) > HANDOVER_CYCLES
-    return Schedule(phases, buffer_of, threads)
+    return Schedule(phases, buffer_of, threads, work)
 
 
 class _Accesses:

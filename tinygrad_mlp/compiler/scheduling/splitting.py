@@ -10,6 +10,7 @@ from tinygrad_mlp.compiler.scheduling.kernel import Kernel, dear_cycles
 from tinygrad_mlp.compiler.target import Target
 
 HANDOVER_CYCLES = 2500  # to start another thread on a phase, and to hear that it is done
+_CYCLES_PER_FOREIGN_BYTE = 0.2
 
 
 class Share(NamedTuple):
@@ -56,16 +57,26 @@ def split(kernel: Kernel, threads: int, target: Target) -> list[Share]:
     axes = [axis for axis in _independent_axes(kernel) if space[axis] >= 2 * threads]
     if not axes:
         return [Share(space)]
-    options = [_shares(space, axes[0], threads)]
-    if kernel.kind == "matmul" and axes == [0, 1] and len(space) == 3:
-        options.append(_shares(space, 1, threads))
+    if kernel.kind != "matmul" or len(space) > 3 or axes != [0, 1]:
+        return _shares(space, axes[0], threads)
 
     def cost(shares: list[Share]) -> float:
-        # Splitting columns packs each weight once, but rows must then be exchanged.
-        exchange = HANDOVER_CYCLES + math.prod(kernel.shape) / 8 if shares[0].axis != axes[0] else 0
-        return cycles(kernel, shares[0].space, target) + exchange
+        return cycles(kernel, shares[0].space, target) + _exchange_cycles(kernel, shares[0].axis)
 
-    return min(options, key=cost)
+    return min((_shares(space, axis, threads) for axis in axes), key=cost)
+
+
+def _exchange_cycles(product: Kernel, axis: int) -> float:
+    """For what a thread must fetch from another's cache, if each holds its own rows of all arrays.
+
+    Split by rows, each needs all of the right operand. Split by columns, each needs all of the
+    left one, and the result must change hands.
+    """
+    assert product.anchor is not None
+    m, n, k = product.space
+    right = product.anchor.operands[1]
+    entries = k * n if axis == 0 else m * k + m * n + (k * n / 2 if right.strides[1] == 1 else 0)
+    return axis * HANDOVER_CYCLES + entries * right.dtype.itemsize / 2 * _CYCLES_PER_FOREIGN_BYTE
 
 
 def _independent_axes(kernel: Kernel) -> list[int]:
