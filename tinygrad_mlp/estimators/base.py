@@ -1,5 +1,4 @@
 """What the classifier and the regressor share: their arguments, and the course of a fit."""
-# mypy: disable-error-code="import-untyped"
 
 from __future__ import annotations
 

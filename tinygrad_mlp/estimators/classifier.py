@@ -1,5 +1,4 @@
 """MLPClassifier."""
-# mypy: disable-error-code="import-untyped"
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self

@@ -1,5 +1,4 @@
 """solver="adam" and "sgd": epochs of the compiled step, under scikit-learn's rules for stopping."""
-# mypy: disable-error-code="import-untyped"
 
 from __future__ import annotations
 

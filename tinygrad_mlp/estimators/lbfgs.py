@@ -1,5 +1,4 @@
 """solver="lbfgs": SciPy's L-BFGS-B on the loss and gradient of the whole data."""
-# mypy: disable-error-code="import-untyped"
 
 from __future__ import annotations
 

@@ -1,5 +1,4 @@
 """MLPRegressor."""
-# mypy: disable-error-code="import-untyped"
 
 from dataclasses import dataclass
 from typing import Any, Self

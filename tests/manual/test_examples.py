@@ -1,0 +1,56 @@
+"""Each example of a custom model learns its task, compiled, and saves its picture."""
+
+import runpy
+
+import matplotlib.image
+import pytest
+
+from tests.manual import ROOT
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::tinygrad_mlp.EagerWarning", "error::tinygrad_mlp.RetraceWarning"
+)
+
+
+def run(name):
+    results = runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert matplotlib.image.imread(f"{name}.png")[..., :3].std() > 0.02  # not blank
+    return results
+
+
+def test_scalar_backprop():
+    results = run("scalar_backprop")
+    for x1, x2, target in results["table"]:
+        assert results["neuron"](x1, x2).item() == pytest.approx(target, abs=0.2)
+
+
+def test_two_moons():
+    assert run("two_moons")["accuracy"] > 0.97
+
+
+def test_custom_layer():
+    results = run("custom_layer")
+    assert results["report"].ok
+    assert results["history"].train_loss[-1] < 0.03  # the noise alone gives 0.01
+
+
+def test_autoencoder():
+    results = run("autoencoder")
+    assert results["error"] < results["baseline"] / 4
+
+
+def test_char_rnn():
+    results = run("char_rnn")
+    assert results["recited"] == results["TEXT"]
+
+
+def test_physics_informed():
+    results = run("physics_informed")
+    assert results["error"] < 0.01
+    assert results["step"].traces == 1
+
+
+def test_every_example_is_listed():
+    listing = (ROOT / "examples" / "README.md").read_text(encoding="utf-8")
+    names = [path.name for path in (ROOT / "examples").glob("*.*py*")]
+    assert [name for name in names if name[0] != "." and f"({name})" not in listing] == []
