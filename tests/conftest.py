@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 import tinygrad_mlp as tm
 
+collect_ignore = ["programs/in_torch.py"]  # the search for doctests would import PyTorch
+
 # `pytest --hypothesis-profile=thorough` searches afresh, and for much longer.
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=20, derandomize=True, **_COMMON)
