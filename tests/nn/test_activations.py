@@ -79,3 +79,7 @@ def test_what_a_shifted_relu_cuts_off_gets_exactly_zero():
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_prelu_takes_zero_channels():
+    assert F.prelu(np.zeros((1, 0, 2)), np.zeros(0)).shape == (1, 0, 2)

@@ -44,7 +44,7 @@ def prelu(input: Any, weight: Any) -> Tensor:
         )
     if input.ndim == 0 and weight.ndim:
         weight = weight.reshape(())
-    elif input.ndim > 2 and weight.size > 1:
+    elif input.ndim > 2 and weight.size != 1:
         weight = weight.reshape((channels,) + (1,) * (input.ndim - 2))
     return apply(ops.prelu, input, weight)
 
