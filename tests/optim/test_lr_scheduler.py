@@ -82,3 +82,8 @@ def test_a_plateau_cuts_the_rate(metrics, options, rates):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_scheduler_sought_in_optim_is_pointed_to():
+    with pytest.raises(AttributeError, match=r"optim\.lr_scheduler\.StepLR"):
+        _ = optim.StepLR
