@@ -166,3 +166,44 @@ def test_predict_leaves_the_callers_data_alone(jit):
     rows = X.copy()
     assert (tm.predict(halve, rows, jit=jit) == X / 2).all()
     assert (rows == X).all()
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "loss", [nn.BCELoss(), lambda p, t: nn.functional.binary_cross_entropy(p[:, 0], t[:, 0])]
+)
+def test_validation_reads_a_saturated_sigmoid_as_training_does(jit, loss):
+    model = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Sigmoid())
+    model[0].weight.data[...] = 1
+    data = np.array([[-200.0], [40.0]]), np.array([[1], [0]])
+    opt = optim.SGD(model.parameters(), lr=0)
+    history = tm.fit(model, loss, opt, data, 1, validation=data, progress=False, jit=jit)
+    assert history.validation_loss == history.train_loss == [120]
+
+
+@both_modes
+def test_a_handwritten_loss_may_not_pair_every_row_with_every_other(jit):
+    model = nn.Linear(3, 1)
+    opt = optim.SGD(model.parameters(), lr=0)
+
+    def run(loss):
+        return tm.fit(model, loss, opt, (X, X[:, 0]), 1, progress=False, jit=jit).train_loss
+
+    with pytest.raises(ValueError, match=r"\(22, 1\).*\(22,\).*y.reshape\(-1, 1\)"):
+        run(lambda p, t: ((p - t) ** 2).mean())
+    errors = tm.predict(model, X) - X[:, 0]
+    assert run(lambda p, t: (p[:, 0] - t) ** 2) == pytest.approx([np.mean(errors.diagonal() ** 2)])
+    assert run(lambda p, t: (p - t[None]) ** 2) == pytest.approx([np.mean(errors**2)])
+
+
+@pytest.mark.parametrize(
+    ("hook", "spelling"),
+    [
+        ({"callback": lambda history: None}, "lambda epoch, history:"),
+        ({"augment": lambda x, y: (x, y)}, "lambda X:"),
+        ({"penalty": lambda model, epoch: 0}, "lambda model:"),
+    ],
+)
+def test_a_function_with_other_arguments_is_shown_ours(hook, spelling):
+    with pytest.raises(TypeError, match=spelling):
+        train(*made(), **hook)

@@ -13,7 +13,7 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor, random
 from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.errors import TraceError
-from tinygrad_mlp.autograd.mode import mode, no_grad, switched
+from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.nn.checks import check_positive, check_size
 from tinygrad_mlp.optim import Optimizer
@@ -25,8 +25,16 @@ from tinygrad_mlp.training.compiled import as_module
 from tinygrad_mlp.training.data import Data
 from tinygrad_mlp.training.feeding import portions
 from tinygrad_mlp.training.history import History
-from tinygrad_mlp.training.predict import predict
+from tinygrad_mlp.training.objective import takes
+from tinygrad_mlp.training.predict import predict, predict_logits
 from tinygrad_mlp.training.trainer import Recipe, Trainer, trainer_for
+
+# How many arguments each function that fit takes may be called with, and an example.
+_HOOKS = {
+    "penalty": ((0, 1), "lambda model: 1e-4 * nn.l2_penalty(model.parameters())"),
+    "augment": ((1,), "lambda X: X + 0.1 * rng.normal(size=X.shape)"),
+    "callback": ((2,), "lambda epoch, history: history.train_loss[-1] < 0.01"),
+}
 
 
 class DivergenceError(FloatingPointError):
@@ -116,9 +124,16 @@ def _check_parts(model: Any, optimizer: Any, scheduler: Any, **functions: Any) -
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
         raise ValueError("the scheduler must be made from the optimizer that is passed to fit")
     for name, function in functions.items():
-        if function is not None and not callable(function):
-            example = ", such as lambda m: 1e-4 * nn.l2_penalty(m.parameters())"
-            raise TypeError(f"{name} is a function{example * (name == 'penalty')}, not a value")
+        counts, example = _HOOKS[name]
+        if function is not None and not (callable(function) and _accepts(function, counts)):
+            raise TypeError(f"{name} is a function such as `{example}`, not {function!r:.60}")
+
+
+def _accepts(function: Callable[..., Any], counts: tuple[int, ...]) -> bool:
+    try:
+        return any(takes(function, *[None] * count) for count in counts)
+    except ValueError:  # a function written in C may have no signature to check
+        return True
 
 
 @dataclass
@@ -204,7 +219,11 @@ class _Run:
         outputs = (
             tuple(map(Tensor, prediction)) if type(prediction) is tuple else Tensor(prediction)
         )
-        with no_grad():
+        saturated = self.trainer.loss.needs_logits(prediction, data.y)
+        logits = predict_logits(self.model, data.X) if saturated else None
+        if logits is not None:  # as in training, the loss finds them through the graph
+            outputs = Tensor(logits, requires_grad=True).sigmoid()
+        with switched(recording=logits is not None):
             loss = self.trainer.loss(outputs, *map(Tensor, data.columns()[1:])).item()
         if not math.isfinite(loss):
             raise self._diverged(epoch, "the validation loss")

@@ -9,10 +9,11 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.errors import TraceError
-from tinygrad_mlp.autograd.mode import mode, no_grad
+from tinygrad_mlp.autograd.mode import mode, no_grad, switched
 from tinygrad_mlp.compiler.jit import MAX_LAYOUTS
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.nn.checks import check_size
+from tinygrad_mlp.nn.functional.losses import logits_behind
 from tinygrad_mlp.training.compiled import CompiledIfPossible, as_module, kept_on
 from tinygrad_mlp.training.data import as_rows
 
@@ -78,4 +79,17 @@ def predict(model: Any, X: Any, *, batch_size: int = _BATCH_SIZE, jit: bool = Tr
     parts = [kept.predictor(rows[start : start + batch_size], jit) for start in starts]
     if type(parts[0]) is tuple:
         return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
+    return np.concatenate(parts)
+
+
+def predict_logits(model: Module, rows: Array) -> Array | None:
+    """The inputs of the sigmoid that the model ends in, or None if it ends otherwise."""
+    parts = []
+    with switched(recording=True), model.in_mode(training=False):
+        for start in range(0, len(rows), _BATCH_SIZE):
+            batch = rows[start : start + _BATCH_SIZE]
+            logits = logits_behind(as_tensor(model(Tensor(batch))))
+            if logits is None:
+                return None
+            parts.append(_by_row(logits, len(batch)).numpy())
     return np.concatenate(parts)

@@ -174,7 +174,7 @@ def binary_cross_entropy(
     )
     _check_binary_target(ops.bce, target)
     options = {"reduction": reduction, "weight": weight, "sample_weight": sample_weight}
-    logits = _logits_behind(input) if _may_be_saturated(input, target) else None
+    logits = logits_behind(input) if _may_be_saturated(input, target) else None
     if logits is None:
         return reduced(ops.bce, input, target, **options)
     return reduced(ops.saturated_bce, input, target, logits, **options)
@@ -198,7 +198,7 @@ _REARRANGEMENTS = (
 )
 
 
-def _logits_behind(p: Tensor) -> Tensor | None:
+def logits_behind(p: Tensor) -> Tensor | None:
     """The z of p = sigmoid(z), rearranged as p has been since, if the graph shows one."""
     if not p.parents or any(parent._born > p._born for parent in p.parents):  # assigned to since
         return None
@@ -207,5 +207,5 @@ def _logits_behind(p: Tensor) -> Tensor | None:
         return source
     if p.op is None or p.op not in _REARRANGEMENTS:
         return None
-    logits = _logits_behind(source)
+    logits = logits_behind(source)
     return None if logits is None else apply(p.op, logits, *others, **p.params)
