@@ -191,3 +191,24 @@ def test_bad_input_gets_its_cause(changes, error, text):
     arguments = {"loss": lambda w: w.sum(), "at": {"w": [1.0, 2]}, "grads": {"w": [1, 1]}}
     with pytest.raises(error, match=text):
         verify(**arguments | changes)
+
+
+def test_gradients_from_another_dropout_mask_are_not_called_wrong():
+    tm.manual_seed(0)
+    model, x = nn.MLP([3, 8, 2], "tanh", 0.5, float), np.linspace(-1, 1, 12).reshape(4, 3)
+
+    def random_loss():
+        return (model(x) ** 2).mean()
+
+    def seeded_loss():
+        tm.manual_seed(1)
+        return random_loss()
+
+    seeded_loss().backward()
+    grads = {name: p.grad.numpy() for name, p in model.named_parameters()}
+    report = verify(random_loss, model=model, grads=grads)
+    assert {result.status for result in report.values()} == {"inconclusive"}
+    assert "other draws" in str(report)
+    assert verify(seeded_loss, model=model, grads=grads).ok
+    negated = verify(seeded_loss, model=model, grads={name: -g for name, g in grads.items()})
+    assert negated[negated.first_error].status == "wrong"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.verification import crosscheck, points
+from tinygrad_mlp.verification.calling import Draws
 from tinygrad_mlp.verification.diagnosis import diagnose
 from tinygrad_mlp.verification.problem import Problem
 from tinygrad_mlp.verification.reference import Reference, is_large
@@ -16,6 +19,10 @@ from tinygrad_mlp.verification.trial import Trial
 _ZERO = (
     "the true gradient is zero here, or too small for the precision, so most wrong formulas would "
     "pass too. The point may be a minimum, or its units dead or saturated: use small random values"
+)
+_OTHER_DRAWS = (
+    "it does not match, but the loss draws random numbers, as dropout does, and yours may come "
+    "from other draws. Pass grads as a function, which gets the same draws, or call model.eval()."
 )
 _AS_FUNCTION = ", or pass grads as a function so that other points can be tried."
 
@@ -31,10 +38,22 @@ class Evidence:
         self.first = self._trial(problem, trace, problem.claims(trace))
         self.trials = [self.first]
         self.doubt = crosscheck.doubt(problem, trace, self.first.reference.incoming)
+        if self.doubt is None and self._may_be_from_other_draws():
+            self.doubt = _OTHER_DRAWS
         self.lone_mean = points.behind_mean_of_one(problem, trace)
         self.larger_batch: Trial | None = None
         if self.movable and self.doubt is None:
             self._try_other_points()
+
+    def _may_be_from_other_draws(self) -> bool:
+        """Whether no fixed claim matches, and the loss changes with the state of the generators."""
+        first = self.first
+        if self.movable or not set(first.names) <= {*first.reading.wrong, *first.reading.inherited}:
+            return False
+        later = copy.copy(self.problem)
+        later.draws = Draws()  # as the last run of the loss left them
+        other = points.traced(later, self.problem.point)
+        return other is not None and other.root.item() != first.trace.root.item()
 
     def _precision(self, claims: dict[str, Array]) -> Precision:
         claimed = precision_of({claim.dtype for claim in claims.values()})
