@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tinygrad_mlp import nn, optim
+from tinygrad_mlp.autograd import habits as _habits
 from tinygrad_mlp.autograd.custom import custom_op
 from tinygrad_mlp.autograd.derivatives import grad, hessian, jacobian, value_and_grad
 from tinygrad_mlp.autograd.errors import GraphError, TraceError
@@ -119,7 +120,7 @@ else:
             if name in names.split():
                 globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
                 return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _habits.missing_from(__name__, name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -71,3 +71,19 @@ def test_bad_input(call, error, message):
 def test_a_pytorch_habit_gets_our_spelling(habit, spelling):
     with pytest.raises((TypeError, AttributeError), match=spelling):
         habit(leaf(np.ones((2, 3))))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fix"),
+    [(tm, "tensor", "tm.Tensor"), (tm, "cat", "tm.concatenate"), (tm.nn, "utils", "nn.clip_grad")],
+)
+def test_a_name_from_pytorch_is_given_our_spelling(module, name, fix):
+    with pytest.raises(AttributeError, match=fix):
+        getattr(module, name)
+
+
+def test_indexing_an_array_with_traced_labels_is_given_the_rewrite():
+    labels = np.array([2, 0])
+    with pytest.raises(tm.TraceError, match=r"Tensor\(array\)\[indices\]"):
+        tm.jit(lambda y: np.eye(3)[y])(labels)
+    assert tm.jit(lambda y: tm.Tensor(np.eye(3))[y])(labels).tolist() == [[0, 0, 1], [1, 0, 0]]

@@ -159,3 +159,8 @@ def test_copies_and_pickles(clone):
     assert clone(loss).item() == 5
     with pytest.raises(GraphError, match="copied without its graph"):
         (clone(loss) * w).sum().backward()
+
+
+def test_pythons_round_works_as_on_a_numpy_scalar():
+    x = Tensor(2.678, requires_grad=True)
+    assert (round(x), type(round(x)), round(x, 2).item()) == (3, int, 2.68)

@@ -207,3 +207,9 @@ def test_a_handwritten_loss_may_not_pair_every_row_with_every_other(jit):
 def test_a_function_with_other_arguments_is_shown_ours(hook, spelling):
     with pytest.raises(TypeError, match=spelling):
         train(*made(), **hook)
+
+
+def test_data_passed_as_two_arguments_is_told_to_be_a_pair():
+    model, opt = made()
+    with pytest.raises(TypeError, match=r"a pair \(X, y\)"):
+        tm.fit(model, nn.CrossEntropyLoss(), opt, X, y)

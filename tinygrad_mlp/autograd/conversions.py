@@ -65,7 +65,15 @@ def _only_entry(x: Tensor, value: Any) -> Any:
 def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
     if copy is False:
         raise ValueError("a Tensor never shares its memory with an array. Use .numpy().")
-    return np.array(_read_implicitly(x, "turning a Tensor into an array", ".numpy()"), dtype)
+    action = "turning a Tensor into an array"
+    if x.dtype.kind in "iu":  # most likely the labels in np.eye(classes)[labels]
+        action += " (for array[indices], write Tensor(array)[indices])"
+    return np.array(_read_implicitly(x, action, ".numpy()"), dtype)
+
+
+def rounded(x: Tensor, ndigits: int | None = None) -> Any:
+    """Python's `round`: an int, or with `ndigits` what `x.round` gives, as for a NumPy scalar."""
+    return round(item(x)) if ndigits is None else x.round(ndigits)
 
 
 def _is_formatting(frame: FrameType) -> bool:

@@ -55,6 +55,23 @@ _ATTRIBUTES = {
     "sub_": "Write x -= y.",
     "mul_": "Write x *= y.",
 }
+_IN_MODULES = {
+    "tensor": "Write tm.Tensor(data).",
+    "from_numpy": "Write tm.Tensor(array).",
+    "cat": "Write tm.concatenate(tensors, axis).",
+    "clamp": "Write tm.clip(x, min, max).",
+    "compile": "Write tm.jit.",
+    "device": _ON_THE_CPU,
+    "float32": "Write np.float32.",
+    "float64": "Write np.float64.",
+    "utils": "Write nn.clip_grad_norm_ to clip. For batches, pass (X, y) to tm.fit.",
+}
+
+
+def missing_from(module: str, name: str, fix: str | None = None) -> AttributeError:
+    fix = fix or _IN_MODULES.get(name)
+    message = f"module {module!r} has no attribute {name!r}"
+    return AttributeError(f"{message}. {fix}" if fix else message)
 
 
 def refuse_keywords(name: str, keywords: Mapping[str, Any]) -> NoReturn:

@@ -271,6 +271,7 @@ class Tensor(Operand):
     numpy, item, tolist = conversions.numpy, conversions.item, conversions.tolist
     __array__, __bool__ = conversions.to_array, conversions.to_bool
     __float__, __int__, __index__ = conversions.to_float, conversions.to_int, conversions.to_index
+    __round__ = conversions.rounded
     __repr__, __format__ = conversions.to_text, conversions.formatted
     __pandas_priority__ = 5000  # so that `frame * x` is a Tensor, as `array * x` is
     __array_ufunc__ = numpy_api.call_ufunc

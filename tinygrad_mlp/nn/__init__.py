@@ -1,5 +1,8 @@
 """Layers and losses, under PyTorch's names and with its defaults."""
 
+from typing import TYPE_CHECKING
+
+from tinygrad_mlp.autograd import habits as _habits
 from tinygrad_mlp.nn import functional, init
 from tinygrad_mlp.nn.activations import (
     ELU,
@@ -76,3 +79,8 @@ __all__ = [
     "l1_penalty",
     "l2_penalty",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _habits.missing_from(__name__, name)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from tinygrad_mlp.autograd import habits as _habits
 from tinygrad_mlp.optim import lr_scheduler
 from tinygrad_mlp.optim.optimizer import Optimizer
 from tinygrad_mlp.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop
@@ -12,5 +13,5 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         is_scheduler = isinstance(getattr(lr_scheduler, name, None), type)
-        fix = f". Write optim.lr_scheduler.{name}." if is_scheduler else ""
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{fix}")
+        fix = f"Write optim.lr_scheduler.{name}." if is_scheduler else None
+        raise _habits.missing_from(__name__, name, fix)

@@ -83,8 +83,8 @@ def fit(
     if mode.tracer is not None:
         raise TraceError("tm.fit compiles its own step. Call it outside tm.jit.")
     _check_parts(model, optimizer, scheduler, penalty=penalty, augment=augment, callback=callback)
-    model, epochs = as_module(model), check_size("epochs", epochs)
     train = datasets.checked("training", data, sample_weight)
+    model, epochs = as_module(model), check_size("epochs", epochs)
     train, held_out = datasets.with_validation(train, validation)
     if patience is not None and held_out is None:
         raise ValueError("patience watches the validation loss. Pass validation=0.1, or (X, y).")
