@@ -327,3 +327,29 @@ def test_a_search_over_models_stays_compiled():
         model = nn.Linear(3, 1)
         assert_allclose(plain(compiled(model, X)), plain(model(X)), rtol=1e-5)
     assert compiled.traces == 12
+
+
+def test_classes_made_by_exec_are_watched():
+    """Autograders run code in a bare dict, and its classes then claim to be built in."""
+    scope = {"nn": tm.nn}
+    exec(
+        "factor = 1.0\n"
+        "class Plain:\n"
+        "    shared = 1.0\n"
+        "    def forward(self, x): return x * factor * self.shared * self.own\n"
+        "class Layer(Plain, nn.Module): pass\n"
+        "plain, layer = Plain(), Layer()\n"
+        "plain.own = layer.own = 1.0\n"
+        "def both(x): return plain.forward(x) + layer(x)",
+        scope,
+    )
+    compiled = tm.jit(scope["both"])
+    changes = {
+        "": 2,
+        "factor = 2.0": 4,
+        "Plain.shared = 3.0": 12,
+        "plain.own = layer.own = 5.0": 60,
+    }
+    for change, expected in changes.items():
+        exec(change, scope)
+        assert compiled(np.ones(())).item() == expected

@@ -74,7 +74,9 @@ CASES = [
     numpy_case("where", np.where, condition_and(2)),
     Case("sigmoid", tm.sigmoid, special.expit, floats()),
     Case("relu", tm.relu, lambda x: np.where(x > 0, x, 0), floats()),
-    Case("cast", lambda x: x.astype(float), np.float64, floats(), dtype=np.float64),
+    Case(
+        "cast", lambda x: x.astype(float), lambda x: np.array(x, float), floats(), dtype=np.float64
+    ),
     Case(
         "masked", lambda keep, x: masked(x, keep), lambda c, x: np.where(c, x, 0), condition_and(1)
     ),

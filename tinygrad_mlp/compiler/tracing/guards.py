@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_mlp.compiler.tracing.state.origins import module_of
+
 MISS: Any = object()  # what a call returns when a guard fails
 
 _BY_VALUE = (numbers.Number, str, bytes, range, slice, np.generic, np.dtype)
@@ -38,7 +40,7 @@ def compares_by_value(value: Any) -> bool:
 
 def is_whole_object(value: Any) -> bool:
     """Whether it is something like a model or an optimizer, as against data or a function."""
-    return hasattr(value, "__dict__") and type(value).__module__ != "builtins"
+    return hasattr(value, "__dict__") and module_of(type(value)) != "builtins"
 
 
 class Inlined:

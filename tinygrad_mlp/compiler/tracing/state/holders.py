@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tinygrad_mlp.compiler.tracing.guards import Guard, Inlined
 from tinygrad_mlp.compiler.tracing.state.functions import chains_from_self
 from tinygrad_mlp.compiler.tracing.state.names import Chain, Key, with_nested
-from tinygrad_mlp.compiler.tracing.state.origins import Origin, origin_of
+from tinygrad_mlp.compiler.tracing.state.origins import Origin, module_of, origin_of
 
 if TYPE_CHECKING:
     from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
@@ -45,7 +45,7 @@ class Holder:
         self.own: dict[str, Any] = {} if is_class else getattr(value, "__dict__", {})
         self.before = dict(self.own)
         self.classes = _classes_with_code(value if is_class else type(value))
-        if is_class and origin_of(type(value).__module__) is Origin.USER:
+        if is_class and origin_of(module_of(type(value))) is Origin.USER:
             self.classes += _classes_with_code(type(value))
         for base in self.classes:
             snapshot.classes.setdefault(base, ClassView(vars(base), set(vars(base))))
@@ -54,7 +54,7 @@ class Holder:
         self.was_read: set[str] = set()
         self.is_loose = False  # whether any code at all may get hold of it
         self.is_fully_read = False
-        if self.classes and not is_class and origin_of(type(value).__module__) is Origin.USER:
+        if self.classes and not is_class and origin_of(module_of(type(value))) is Origin.USER:
             same_class = f"type({self.name(value)}) is {self.name(type(value))}"
             snapshot.guard(Guard(f"the class of {path}", same_class))
             if hasattr(value, "__dict__"):
@@ -136,13 +136,13 @@ class Holder:
     # What the classes give
 
     def _classes_but(self, origin: Origin) -> list[type]:
-        return [base for base in self.classes if origin_of(base.__module__) is not origin]
+        return [base for base in self.classes if origin_of(module_of(base)) is not origin]
 
     def _class_member(self, name: str) -> Any:
         return next((vars(base)[name] for base in self.classes if name in vars(base)), None)
 
     def _read_member(self, base: type, name: str, rest: Chain) -> None:
-        member, origin = vars(base)[name], origin_of(base.__module__)
+        member, origin = vars(base)[name], origin_of(module_of(base))
         if origin is Origin.LIBRARY and name.startswith("_") and not _is_method(member):
             return  # a constant, or what `fit` keeps
         if isinstance(member, types.MemberDescriptorType):
@@ -212,7 +212,7 @@ class Holder:
         """No new attribute may hide a class's, or turn up where code looks for one."""
         names = self._watched_names()
         for base in self.classes:
-            if origin_of(base.__module__) is Origin.USER:
+            if origin_of(module_of(base)) is Origin.USER:
                 yield self._class_absence_guard(base, names | _IMPLICIT)
         if not hasattr(self.value, "__dict__") or isinstance(self.value, type):
             return
@@ -256,13 +256,13 @@ def _classes_with_code(kind: type) -> list[type]:
     return [
         base
         for base in kind.__mro__
-        if base.__module__ not in ("builtins", "argparse", "types")
-        and origin_of(base.__module__) is not Origin.ENGINE
+        if module_of(base) not in ("builtins", "argparse", "types")
+        and origin_of(module_of(base)) is not Origin.ENGINE
     ]
 
 
 def _library_names(base: type) -> frozenset[str]:
-    return _names_in_methods(base) if origin_of(base.__module__) is Origin.LIBRARY else frozenset()
+    return _names_in_methods(base) if origin_of(module_of(base)) is Origin.LIBRARY else frozenset()
 
 
 @functools.cache

@@ -33,6 +33,21 @@ class Origin(enum.Enum):
     TRUSTED = enum.auto()  # NumPy, SciPy and the standard library, whose globals are constants
 
 
+def module_of(value: Any) -> Any:
+    """The name of the module that defined a function or a class, where `__module__` misleads."""
+    name = getattr(value, "__module__", None)
+    if not isinstance(value, type):
+        return name
+    if not isinstance(name, str):  # Cython's function type holds a descriptor there
+        return (
+            "builtins"
+            if isinstance(name, types.GetSetDescriptorType | types.MemberDescriptorType)
+            else name
+        )
+    by_exec = name == "builtins" and not value.__flags__ & _DEFINED_IN_C
+    return "__main__" if by_exec else name
+
+
 def origin_of(module_name: Any) -> Origin:
     if not isinstance(module_name, str):
         return Origin.USER
@@ -60,7 +75,7 @@ def unwatchable(path: str, what: str, fix: str) -> TraceError:
 
 def refuse_outer_world(path: str, value: Any) -> None:
     """Refuse a clock, a file or a fresh generator, and native code that might hide one."""
-    module = getattr(value, "__module__", None)
+    module = module_of(value)
     if not isinstance(module, str):
         return
     origin = origin_of(module)

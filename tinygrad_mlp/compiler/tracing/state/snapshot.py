@@ -44,6 +44,7 @@ from tinygrad_mlp.compiler.tracing.state.names import Chain, Key
 from tinygrad_mlp.compiler.tracing.state.origins import (
     Origin,
     has_hidden_state,
+    module_of,
     origin_of,
     refuse_outer_world,
     unwatchable,
@@ -133,7 +134,7 @@ class Snapshot:
     def follow(self, path: str, value: Any, chain: Chain = ()) -> None:
         if isinstance(value, str):
             self.code.strings.add(value)
-        if isinstance(value, _IMMUTABLE) and origin_of(type(value).__module__) is not Origin.USER:
+        if isinstance(value, _IMMUTABLE) and origin_of(module_of(type(value))) is not Origin.USER:
             return
         if self.is_new(id(value), chain):
             self._reached[id(value)] = value  # kept alive, so that its id stays its own
@@ -188,7 +189,7 @@ class Snapshot:
             self.tensors[value] = path
             self.storages.add(value._shared_storage())
             self.pin_requires_grad(path, value)
-            if origin_of(type(value).__module__) is Origin.USER:
+            if origin_of(module_of(type(value))) is Origin.USER:
                 self._hold(path, value)
         elif isinstance(value, Op):
             for name, part in () if value.builtin else vars(value).items():
@@ -203,11 +204,11 @@ class Snapshot:
             self._container(path, value)
         elif isinstance(value, types.FunctionType):
             follow_function(self, path, value)
-            if origin_of(value.__module__) is Origin.USER:
+            if origin_of(module_of(value)) is Origin.USER:
                 self._hold(path, value)
         elif isinstance(value, type):
             refuse_outer_world(path, value)
-            if origin_of(value.__module__) in (Origin.USER, Origin.LIBRARY):
+            if origin_of(module_of(value)) in (Origin.USER, Origin.LIBRARY):
                 self._hold(path, value)
         elif not self._unwrap(path, value):
             self._instance(path, value)
@@ -228,7 +229,7 @@ class Snapshot:
     def _instance(self, path: str, value: Any) -> None:
         kind = type(value)
         refuse_outer_world(path, kind)
-        if hasattr(kind, "__array__") and origin_of(kind.__module__) is Origin.TRUSTED:
+        if hasattr(kind, "__array__") and origin_of(module_of(kind)) is Origin.TRUSTED:
             raise unwatchable(path, f"a {kind.__name__}", contents.PASS_THE_DATA)
         if has_hidden_state(kind):
             fix = "Use it outside the function, and pass in what it gives."
@@ -261,7 +262,7 @@ class Snapshot:
                 self.follow("self" if path == name else path, value.__self__, chain)
         elif isinstance(value, partial | functools.partialmethod):
             parts = [value.func, value.args, value.keywords]
-        elif isinstance(value, CACHED) and origin_of(value.__module__) is Origin.USER:
+        elif isinstance(value, CACHED) and origin_of(module_of(value)) is Origin.USER:
             self.caches.append(Cache(path, value))
             parts = [value.__wrapped__, *self.caches[-1].results()]
         elif isinstance(value, property):
@@ -271,7 +272,7 @@ class Snapshot:
         elif isinstance(value, operator.attrgetter | operator.itemgetter | operator.methodcaller):
             self.code.reflects |= not isinstance(value, operator.itemgetter)
             parts = [value.__reduce__()[1]]
-        elif origin_of(type(value).__module__) is Origin.USER:
+        elif origin_of(module_of(type(value))) is Origin.USER:
             return False
         elif isinstance(value, _BOUND) or hasattr(type(value), "__get__"):
             refuse_outer_world(path, value)
