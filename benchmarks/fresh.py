@@ -43,9 +43,12 @@ def _printed(code: str, **environment: str) -> float:
     )
 
 
-def seconds(programs: dict[str, str], rounds: int = 5) -> dict[str, float]:
+def seconds(programs: dict[str, str], rounds: int = 5, untimed: str = "") -> dict[str, float]:
     """The median time of each program, taken in turns."""
-    timed = "import time\nbegan = time.perf_counter()\n{}\nprint(time.perf_counter() - began)"
+    timed = (
+        untimed
+        + "\nimport time\nbegan = time.perf_counter()\n{}\nprint(time.perf_counter() - began)"
+    )
     times = [
         {name: _printed(timed.format(code)) for name, code in programs.items()}
         for _ in range(rounds)

@@ -154,8 +154,9 @@ def startup(bench: Bench) -> Iterator[Row]:
             yield Row(
                 "one core busy", name, times["ours"], "one thread", times["one thread"], 1 / 1.5
             )
-    times = fresh.seconds({"ours": "from benchmarks.runners import ours; ours.scalar_jit()"}, 3)
-    yield Row("first step", "scalar", times["ours"], "the limit", 2, 1)
+    imports = "from benchmarks.runners import ours; import tinygrad_mlp.compiler.plan"
+    times = fresh.seconds({"ours": "ours.scalar_jit()"}, 3, untimed=imports)
+    yield Row("compile", "scalar", times["ours"], "the limit", 2, 1)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:

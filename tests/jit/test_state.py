@@ -1,8 +1,10 @@
 """A change to anything that the function reads is seen, and no other change costs a trace."""
 
+import abc
 import gc
 import logging
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -353,3 +355,36 @@ def test_classes_made_by_exec_are_watched():
     for change, expected in changes.items():
         exec(change, scope)
         assert compiled(np.ones(())).item() == expected
+
+
+@pytest.mark.parametrize("name", ["code", "random"])
+def test_a_module_that_borrows_a_standard_name_is_watched(name):
+    module = types.ModuleType(name)
+    exec("k = 1.0\nclass Random:\n    c = 1.0\ndef f(x): return x * k * Random.c", vars(module))
+    compiled = tm.jit(lambda x: module.f(x))
+    assert compiled(np.ones(())).item() == 1
+    module.k = 2.0
+    assert compiled(np.ones(())).item() == 2
+    module.Random.c = 3.0
+    assert compiled(np.ones(())).item() == 6
+
+
+@pytest.mark.parametrize("make", [types.new_class, lambda name: abc.ABCMeta(name, (), {})])
+def test_a_class_made_by_a_call_is_watched(make):
+    settings = make("Settings")
+    compiled = tm.jit(lambda x: x * settings.k)
+    for settings.k in (1.0, 2.0):
+        assert compiled(np.ones(())).item() == settings.k
+
+
+def test_a_setting_among_the_builtins_is_watched(monkeypatch):
+    compiled = tm.jit(lambda x: x * injected)  # noqa: F821
+    for value in (1.0, 2.0):
+        monkeypatch.setattr("builtins.injected", value, raising=False)
+        assert compiled(np.ones(())).item() == value
+
+
+def test_a_record_is_refused_because_it_is_a_view():
+    record = np.zeros(1, [("k", float)])[0]
+    with pytest.raises(tm.TraceError, match="record"):
+        tm.jit(lambda x: x * float(record["k"]))(np.ones(()))

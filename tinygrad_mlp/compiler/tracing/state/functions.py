@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tinygrad_mlp.compiler.tracing.guards import Guard, Inlined
 from tinygrad_mlp.compiler.tracing.state.names import Chain, Names, names_in, with_nested
-from tinygrad_mlp.compiler.tracing.state.origins import Origin, origin_of, refuse_outer_world
+from tinygrad_mlp.compiler.tracing.state.origins import Origin, origin_of_scope, refuse_outer_world
 
 if TYPE_CHECKING:
     from tinygrad_mlp.compiler.tracing.state.snapshot import Snapshot
@@ -50,7 +50,7 @@ class CodeSeen:
 def follow_function(snapshot: Snapshot, path: str, function: types.FunctionType) -> None:
     refuse_outer_world(path, function)
     code, scope = function.__code__, function.__globals__
-    origin = origin_of(scope.get("__name__"))
+    origin = origin_of_scope(scope)
     if "_tuple_new" in scope:  # a named tuple's generated __new__
         return
     if scope.get("__name__") == "functools" and "registry" in vars(function):  # singledispatch
@@ -99,7 +99,10 @@ def _follow_global(
     else:
         absent = f"{variable!r} not in {source}"
         snapshot.guard(Guard(variable, absent, partial(scope.pop, variable)))
-        snapshot.follow(variable, getattr(builtins, variable, None))
+        value = getattr(builtins, variable, None)
+        if variable in vars(builtins) and not callable(value):  # someone has put a setting there
+            _follow_global(snapshot, variable, vars(builtins), chains)
+        snapshot.follow(variable, value)
 
 
 def _follow_import(snapshot: Snapshot, module: str) -> None:
@@ -135,7 +138,7 @@ def chains_from_self(method: Any) -> set[Chain]:
         return set()
     if not isinstance(method, types.FunctionType) or not method.__code__.co_argcount:
         return {()}
-    if origin_of(method.__globals__.get("__name__")) is Origin.LIBRARY:
+    if origin_of_scope(method.__globals__) is Origin.LIBRARY:
         return {()}
     return names_in(method.__code__).chains[method.__code__.co_varnames[0]]
 

@@ -38,14 +38,23 @@ def module_of(value: Any) -> Any:
     name = getattr(value, "__module__", None)
     if not isinstance(value, type):
         return name
-    if not isinstance(name, str):  # Cython's function type holds a descriptor there
-        return (
-            "builtins"
-            if isinstance(name, types.GetSetDescriptorType | types.MemberDescriptorType)
-            else name
+    if value.__flags__ & _DEFINED_IN_C or hasattr(name, "__get__"):
+        return name if isinstance(name, str) else "builtins"  # Cython puts a descriptor there
+    # A class made by exec, by a metaclass or in an unregistered module claims a home that it lacks.
+    if _is_standard(str(name)):
+        held = getattr(sys.modules.get(str(name)), "__dict__", {}).get(
+            value.__qualname__.split(".")[0]
         )
-    by_exec = name == "builtins" and not value.__flags__ & _DEFINED_IN_C
-    return "__main__" if by_exec else name
+        if held is None or (held is not value and "." not in value.__qualname__):
+            return "__main__"
+    return name
+
+
+def origin_of_scope(scope: dict[str, Any]) -> Origin:
+    """Of a module's globals. One that is not in `sys.modules` may have borrowed its name."""
+    name = scope.get("__name__")
+    registered = getattr(sys.modules.get(str(name)), "__dict__", None) is scope
+    return Origin.USER if _is_standard(str(name)) and not registered else origin_of(name)
 
 
 def origin_of(module_name: Any) -> Origin:

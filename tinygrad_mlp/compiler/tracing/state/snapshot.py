@@ -46,6 +46,7 @@ from tinygrad_mlp.compiler.tracing.state.origins import (
     has_hidden_state,
     module_of,
     origin_of,
+    origin_of_scope,
     refuse_outer_world,
     unwatchable,
 )
@@ -55,7 +56,7 @@ MAX_OBJECTS = 500_000
 
 _IMMUTABLE = (
     *(type(None), type(...), type(NotImplemented), numbers.Number, str, bytes, range, slice),
-    *(np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo, re.Pattern),
+    *(np.number, np.bool_, np.datetime64, np.dtype, np.ufunc, np.finfo, np.iinfo, re.Pattern),
     *(types.CodeType, types.GenericAlias, types.UnionType),
     *(type(threading.Lock()), type(threading.RLock())),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),
@@ -237,13 +238,13 @@ class Snapshot:
         self._hold(path, value)
 
     def _module(self, path: str, module: types.ModuleType, chain: Chain) -> None:
-        if origin_of(module.__name__) is Origin.USER:
+        if origin_of_scope(vars(module)) is Origin.USER:
             if self.is_new(id(module)):
                 self._hold(path, module)
             self._holders[id(module)].follow(chain)
         elif chain and isinstance(chain[0], str):  # getattr loads a lazy submodule, like np.random
             self.follow(f"{path}.{chain[0]}", getattr(module, chain[0], None), chain[1:])
-        elif origin_of(module.__name__) is Origin.TRUSTED:
+        elif origin_of_scope(vars(module)) is Origin.TRUSTED:
             self.loose.append(TrustedModule(self, path, module))
 
     def _unwrap(self, path: str, value: Any) -> bool:
