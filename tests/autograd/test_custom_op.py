@@ -83,3 +83,17 @@ def test_its_functions_cannot_change_or_alias_the_graph():
 def test_mistakes_are_named(functions, error, message):
     with pytest.raises(error, match=message):
         gradient(tm.custom_op(*functions), [1.0, 2.0])
+
+
+def test_a_rule_that_reads_what_the_forward_saved_has_no_second_derivative():
+    saved = {}
+
+    def forward(x):
+        saved["exp"] = np.exp(x)
+        return saved["exp"]
+
+    exp, x = tm.custom_op(forward, lambda g, out, x: g * saved["exp"]), leaf([0.0, 1.0])
+    y = exp(x).sum()
+    with pytest.raises(GraphError, match="reads a value that the forward saved"):
+        tm.grad(y, x, create_graph=True)
+    assert_close(tm.grad(y, x), [1, math.e])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,10 @@ class CustomOp(Op):
     ) -> Value:
         rule: Any = self.rules[position]
         part = self._call(f"the rule for input {position}", rule, (g, out, *inputs), params)
+        if isinstance(out, Tensor) and mode.recording and mode.tracer is None:
+            self._refuse_saved_values(
+                position, [as_tensor(x)._value for x in (g, out, *inputs)], params
+            )
         shape = inputs[position].shape
         # The backward pass sums a broadcast result down, as it does for the built-in ops.
         if part.shape != shape and not (part.shape == out.shape and _repeats(shape, out.shape)):
@@ -68,6 +73,25 @@ class CustomOp(Op):
                 f"Return the input's shape, {shape}."
             )
         return part
+
+    def _refuse_saved_values(self, position: int, arrays: list[Value], params: Any) -> None:
+        """What the forward left in a variable would pass for a constant at the next order.
+
+        A rule that reads such a value changes its answer after a forward at another point.
+        """
+        g, out, *inputs = arrays
+        rule: Any = self.rules[position]
+        moved = [x * 0.99 + 0.003 if x.dtype.kind == "f" else x for x in inputs]
+        answers = []
+        for point in (moved, inputs):
+            with contextlib.suppress(ArithmeticError, ValueError, AssertionError):  # off its domain
+                self._forward(*point, **params)
+            answers.append(self._call("the rule", rule, (np.ones_like(g), out, *inputs), params))
+        if not np.allclose(answers[0], answers[1], rtol=1e-9, atol=0, equal_nan=True):
+            raise GraphError(
+                f"{self.name}: the rule for input {position} cannot be differentiated, because it "
+                "reads a value that the forward saved. Compute it from `out` and the inputs."
+            )
 
     def _call(self, role: str, function: Rule, inputs: Sequence[Value], params: Any) -> Value:
         if holds_tensor(list(inputs)):
