@@ -1,6 +1,5 @@
 """What needs a new process each time: import, the first step, peak memory, and a busy core."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -32,15 +31,18 @@ step = step_for(workload)
 for _ in range({steps}): step(torch.from_numpy(x), torch.from_numpy(y))
 """,
 }
+_TIMING = """
+import time
+{setup}
+began, turns = time.perf_counter(), 0
+while time.perf_counter() - began < 1.5: {work}; turns += 1
+print((time.perf_counter() - began) / turns)
+"""
 
 
-def _printed(code: str, **environment: str) -> float:
+def _printed(code: str) -> float:
     command = [sys.executable, "-c", code]
-    return float(
-        subprocess.run(
-            command, env=os.environ | environment, check=True, stdout=subprocess.PIPE
-        ).stdout
-    )
+    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def seconds(programs: dict[str, str], rounds: int = 5, untimed: str = "") -> dict[str, float]:
@@ -66,20 +68,28 @@ def peak_bytes(library: str, workload: str) -> float:
     return 1024 * _printed(training(library, workload, 200) + report)
 
 
+def beside_blas(workload: str) -> dict[str, float]:
+    """Mean seconds for 20 steps and a NumPy product, after which BLAS's threads keep spinning."""
+    code = training("ours", workload, 20) + _TIMING.format(
+        setup="import numpy as np; a = np.ones((200, 200))",
+        work="a @ a; [step(x, y) for _ in range(20)]",
+    )
+    return _threaded_and_not(code)
+
+
+def _threaded_and_not(code: str) -> dict[str, float]:
+    alone = code.replace("step = tm.jit", "tm.set_num_threads(1); step = tm.jit")
+    return {"ours": _printed(code), "one thread": _printed(alone)}
+
+
 def beside_a_busy_core(workload: str) -> dict[str, float]:
     """Mean seconds for a step on one thread and on all, while another process spins."""
-    timing = """
-import time
-began, steps = time.perf_counter(), 0
-while time.perf_counter() - began < 2: step(x, y); steps += 1
-print((time.perf_counter() - began) / steps)
-"""
-    code = training("ours", workload, 20) + timing
+    code = training("ours", workload, 20) + _TIMING.format(setup="", work="step(x, y)")
     with subprocess.Popen(
         [sys.executable, "-c", "import time\nend = time.time() + 60\nwhile time.time() < end: pass"]
     ) as busy:
         try:
             time.sleep(0.2)
-            return {"ours": _printed(code), "one thread": _printed(code, OMP_NUM_THREADS="1")}
+            return _threaded_and_not(code)
         finally:
             busy.kill()

@@ -150,10 +150,10 @@ def startup(bench: Bench) -> Iterator[Row]:
             ours, theirs = (fresh.peak_bytes(library, name) for library in ("ours", "PyTorch"))
             yield Row("peak memory", name, ours, "PyTorch", theirs, 2, unit="B")
         if name != "tiny":
-            times = fresh.beside_a_busy_core(name)
-            yield Row(
-                "one core busy", name, times["ours"], "one thread", times["one thread"], 1 / 1.5
-            )
+            rivals = {"one core busy": fresh.beside_a_busy_core, "beside BLAS": fresh.beside_blas}
+            for rival, measure in rivals.items():
+                times = measure(name)
+                yield Row(rival, name, times["ours"], "one thread", times["one thread"], 1 / 1.5)
     imports = "from benchmarks.runners import ours; import tinygrad_mlp.compiler.plan"
     times = fresh.seconds({"ours": "ours.scalar_jit()"}, 3, untimed=imports)
     yield Row("compile", "scalar", times["ours"], "the limit", 2, 1)
