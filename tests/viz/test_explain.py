@@ -122,7 +122,7 @@ def test_formulas_follow_the_engines_rule(network, monkeypatch):
 def test_single_steps(network):
     h, z1 = network["h"], network["z1"]
     formulas = Formulas(Names(graph_of(network["loss"], "explain"), network))
-    assert (formulas.forward(h), formulas.slope(h)) == ("tanh(z1)", "1 − h²")
+    assert (formulas.forward(h), formulas.backward(h)) == ("tanh(z1)", "dL/dh ⊙ (1 − h²)")
     assert formulas.backward(z1, 1) == "sum(dL/dz1, axis=0)"
     derivation = Derivation(network["loss"], {network["W1"]: "V"} | network)
     assert derivation.formula(network["W1"]) == "dL/dV = Xᵀ @ dL/dz1"

@@ -13,7 +13,6 @@ from tinygrad_mlp.verification.composites import as_single_ops
 from tinygrad_mlp.verification.faults import Fault
 from tinygrad_mlp.verification.trace import Trace, op_name
 from tinygrad_mlp.viz.formulas import Derivation
-from tinygrad_mlp.viz.terms import Recorder
 
 _LONGEST_FORMULA = 240
 _MOST_OPS_IN_A_NAME = 6
@@ -35,15 +34,6 @@ def _with_derived(given: Mapping[str, Any]) -> dict[Any, Any]:
     return {**given, **derived}
 
 
-class _InNamedSteps(Derivation):
-    """A derivation with no steps but the user's own: all else is written out."""
-
-    def _forward_pass(self, recorder: Recorder, folded: set[Tensor]) -> None:
-        self.terms = recorder.known
-        unnamed = {x for x in self.nodes if x.op is not None and x not in self.names.given}
-        super()._forward_pass(recorder, unnamed)
-
-
 class Wording:
     def __init__(self, trace: Trace, given: Mapping[str, Any]) -> None:
         self.trace, self.given = trace, given
@@ -54,15 +44,17 @@ class Wording:
         return as_single_ops(self.trace)
 
     @cached_property
-    def _derivation(self) -> _InNamedSteps:
+    def _derivation(self) -> Derivation:
         names = {self._shown[x]: name for x, name in self.names.items() if x in self._shown}
-        return _InNamedSteps(self._shown[self.trace.root], _with_derived(self.given) | names)
+        root = self._shown[self.trace.root]
+        return Derivation(root, _with_derived(self.given) | names, only_named_steps=True)
 
     def sentences(self, name: str, fault: Fault) -> tuple[str, str]:
         """The mistake behind `name` and its place, and then the same with the right formula."""
         trace, node = self.trace, self.trace.named[name]
         if node not in trace.uses:
-            return (fault.text.format(x=name),) * 2
+            hint = fault.text.format(x=name)
+            return hint, hint
         mentioned = {"x": fault.target, "y": fault.node, "other": fault.other}
         hint = fault.text.format(
             **{key: self._called(x) for key, x in mentioned.items() if x is not None}

@@ -16,7 +16,6 @@ import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.backward import backpropagate, seed_for, unbroadcast
-from tinygrad_mlp.autograd.op import Elementwise
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.viz.names import Names, Namespace, graph_of
 from tinygrad_mlp.viz.notation import Latex, Piece, Text
@@ -73,13 +72,6 @@ class Formulas:
             part = recorder.pullback(node, position, gradient_symbol(node))
             return recorder.term(unbroadcast(part, node.parents[position]._value))
 
-    def slope_term(self, node: Tensor, position: int) -> Term | None:
-        if not isinstance(node.op, Elementwise):
-            return None
-        recorder = self._recorder(node)
-        with recorder.running():
-            return recorder.slope(node, position)
-
     def forward(self, node: Tensor) -> str:
         """How `node` is computed: `tanh(z)`."""
         return self.notation.write(self.forward_term(node))
@@ -88,18 +80,16 @@ class Formulas:
         """What `node` adds to the gradient of its parent at `position`: `dL/dh ⊙ (1 − h²)`."""
         return self.notation.write(self.backward_term(node, position))
 
-    def slope(self, node: Tensor, position: int = 0) -> str | None:
-        """The local derivative of an elementwise node, `1 − h²`, or None for any other."""
-        term = self.slope_term(node, position)
-        return None if term is None else self.notation.write(term)
-
     def gradient_name(self, node: Tensor) -> str:
         """`dL/dz`."""
         return self.notation.derivative(self.names.loss, self.names[node])[0]
 
 
 class Derivation(Formulas):
-    """A whole pass in the steps that a person would write: unnamed arithmetic is folded in."""
+    """A whole pass in the steps that a person would write: unnamed arithmetic is folded in.
+
+    With `only_named_steps`, every unnamed result is folded in, however long the formulas get.
+    """
 
     def __init__(
         self,
@@ -107,6 +97,8 @@ class Derivation(Formulas):
         names: Namespace | None = None,
         model: Module | None = None,
         format: str = "text",
+        *,
+        only_named_steps: bool = False,
     ) -> None:
         self.nodes = graph_of(root, "explain")
         super().__init__(Names(self.nodes, names, model), format)
@@ -114,11 +106,16 @@ class Derivation(Formulas):
         self.values: dict[Tensor, Term] = {}  # of the steps, in order
         self.gradients: dict[Tensor, Term] = {}  # of the steps and the inputs, last first
         recorder = Recorder(self.notation.expands, self.notation.tidy)
+        self.terms = recorder.known  # how each node is written where another uses it
         seed = seed_for(root, np.ones(root.shape))
         self._differentiated = [node for node in self.nodes if node.requires_grad]
         masks = _masks_matter(self._differentiated, seed)
+        if only_named_steps:
+            folded = {x for x in self.nodes if x.op is not None and x not in self.names.given}
+        else:
+            folded = _folded_in(self.nodes, self.names)
         with recorder.running():
-            self._forward_pass(recorder, _folded_in(self.nodes, self.names))
+            self._forward_pass(recorder, folded)
             self._backward_pass(recorder, seed, masks)
 
     def _forward_pass(self, recorder: Recorder, folded: set[Tensor]) -> None:

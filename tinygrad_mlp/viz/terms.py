@@ -14,7 +14,7 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import switched
-from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value
+from tinygrad_mlp.autograd.op import Op, Shape, Value
 
 
 @dataclass(eq=False, slots=True)
@@ -107,11 +107,6 @@ class Recorder:
             name = f"{op.name}_vjp{position if len(node.parents) > 1 else ''}"
             part = self._computed(Op(name, rule, builtin=False), terms, {})
         return self.stand_in(part)
-
-    def slope(self, node: Tensor, position: int) -> Term:
-        assert isinstance(node.op, Elementwise)
-        out, *inputs = (self.stand_in(self.term(x)) for x in (node, *node.parents))
-        return self.term(node.op.slope(position, out, inputs, node.params))
 
     def _apply(self, op: Op, args: list[Term], params: dict[str, Any], value: Any = None) -> Term:
         if self._expands(op) and op not in self._expanding:
