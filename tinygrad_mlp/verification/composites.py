@@ -38,7 +38,8 @@ def composite_faults(trace: Trace, node: Tensor) -> Iterator[Fault]:
         if start.shape != node.shape:
             continue
         shortcut = partial(_shortcut, trace, start, inside)
-        known = (_form(start, inside) or [None])[0]
+        form = _form(start, inside)
+        known = None if form is None else form[0]
         if not all(isinstance(each.op, Elementwise) for each in inside):
             if known is reductions.softmax or (op_name(node), len(inside)) == ("softmax", 1):
                 yield from _softmax_faults(shortcut, node)
@@ -74,8 +75,10 @@ def as_single_ops(trace: Trace) -> dict[Tensor, Tensor]:
                 if start.shape == node.shape and named.isdisjoint(inside[1:])
                 if (form := _form(start, inside)) is not None
             ]
-            op, params = spans[-1][1] if spans else (node.op, node.params)
-            parents = [spans[-1][0]] if spans else node.parents
+            op, params, parents = node.op, node.params, node.parents
+            if spans:
+                start, (op, params) = spans[-1]  # the longest
+                parents = (start,)
             copies[node] = apply(op, *[copies.get(x, x) for x in parents], **params)
     return copies
 

@@ -138,12 +138,23 @@ class _Comparison:
         runs = _runs(x, wrong)
         typical = int(np.flatnonzero(wrong)[wrong.sum() // 2])
         hint = answer = f"x: the formula fails {_where(runs)}"
-        mistake, cause = None, self._cause(trace, precision)
-        if cause is not None:
-            mistake, hint, answer = cause[0], f"{hint}: {cause[1]}", f"{answer}: {cause[2]}"
-        numbers = float(self.claim[typical]), float(truth[typical])
+        mistake = None
+        if (cause := self._cause(trace, precision)) is not None:
+            mistake, why, why_with_formula = cause
+            hint, answer = f"{hint}: {why}", f"{answer}: {why_with_formula}"
         shown = f". The numbers shown are at x = {x[typical]:g}."
-        return Result("x", "wrong", (), mistake, answer + shown, None, *numbers, runs), hint + shown
+        yours, expected = float(self.claim[typical]), float(truth[typical])
+        result = Result(
+            "x",
+            "wrong",
+            (),
+            mistake,
+            answer + shown,
+            yours=yours,
+            expected=expected,
+            intervals=runs,
+        )
+        return result, hint + shown
 
     def _misfits(self, reference: Reference, node: Tensor) -> Array:
         """Each point is held to its own scale, because a slope may span many orders of size."""
@@ -176,11 +187,8 @@ class _Comparison:
         if fault is None:
             return None
         hint, answer = Wording(trace, {}).sentences("x", fault)
-        return (
-            fault.kind,
-            hint,
-            answer.replace("dL/dx", "f′(x)").replace(f"ones({self.x.size})", "1"),
-        )
+        answer = answer.replace("dL/dx", "f′(x)").replace(f"ones({self.x.size})", "1")
+        return fault.kind, hint, answer
 
 
 def _runs(x: Array, wrong: Array) -> tuple[tuple[float, float], ...]:

@@ -72,10 +72,8 @@ class _Search:
         yield reading.rule, reading.held
         later = set(self.trace.after([trial.node[name]])[1:])
         if later & {trial.node[other] for other in reading.wrong}:  # reported, but not used
-            yield (
-                reading.rule,
-                reading.held | {x: reading.truth[x] for x in later & {*reading.truth}},
-            )
+            true_steps = {x: reading.truth[x] for x in later if x in reading.truth}
+            yield reading.rule, reading.held | true_steps
         kinks = trial.reference.kinks
         if any(node in later for node, _ in kinks):  # the mistake hides which side they take
             for side in SIDES[:3]:
@@ -150,27 +148,16 @@ class _Search:
         if not size > trial.reference.floor[trial.node[name]]:
             return
         fitted = float(np.vdot(through / size, claim - rest) / np.vdot(through / size, through))
-        in_series = len(edges) > 1 and any(
-            user in self.trace.before([source(edges[-1])]) for user, _ in edges[:1]
-        )
+        first_user = edges[0][0]
+        in_series = len(edges) > 1 and first_user in self.trace.before([source(edges[-1])])
         if not in_series and not trial.reproduces(name, rest + fitted * through):
             return
         whole = peak(rest) <= 1e-9 * size
-        ends = (edges[0], edges[-1])
-        meanings = [m for edge in ends for m in factors.meanings(self.trace, edge, whole)]
-        if len(edges) > 2:
-            text = f"the {len(edges)} contributions to {{x}} are averaged; they should be added up"
-            meanings.append((1 / len(edges), "mean_for_sum", text, 1))
+        meanings = factors.meanings(self.trace, edges, whole)
         if in_series:
             meanings += map(factors.unexplained, (2, 0.5))
-        else:
-            # Any one number is some multiple of another, so it takes a round factor to mean much.
-            telling = len(np.unique(np.ravel(np.abs(through))[np.ravel(through) != 0][:50])) > 2
-            simple = factors.simple_ratio(fitted)
-            if simple is not None and (telling or whole or abs(simple) in (2, 0.5)):
-                meanings.append(factors.unexplained(simple, whole))
-            elif telling and abs(fitted - 1) > 1e-3:
-                meanings.append(factors.unexplained(fitted, whole))
+        elif (factor := _telling_factor(fitted, through, whole)) is not None:
+            meanings.append(factors.unexplained(factor, whole))
         for meaning in dict.fromkeys(meanings):
             fault = factors.scaled(edges, meaning)
             if in_series:
@@ -188,6 +175,17 @@ class _Search:
         fits = {n for n in others if trial.reproduces(n, replayed[trial.node[n]])}
         wrong = set(trial.reading.wrong)
         return _Match(fault, frozenset({name} | (fits & wrong)), len({*others} - fits - wrong))
+
+
+def _telling_factor(fitted: float, through: Value, whole: bool) -> float | None:
+    """The factor to report for one `fitted` to the gradient `through`, unless it may be chance."""
+    # Any one number is some multiple of another, so it takes a round factor to mean much.
+    sizes = np.abs(np.ravel(through))
+    varied = len(np.unique(sizes[sizes != 0][:50])) > 2
+    simple = factors.simple_ratio(fitted)
+    if simple is not None and (varied or whole or abs(simple) in (2, 0.5)):
+        return simple
+    return fitted if varied and abs(fitted - 1) > 1e-3 else None
 
 
 def _edge_groups(edges: Sequence[Edge], into_claim: Sequence[Edge]) -> list[Sequence[Edge]]:

@@ -117,8 +117,10 @@ class Evidence:
         """Whether the gradient was zero at each point, other than because it is zero everywhere."""
         if not all(trial.reference.is_silent(trial.node[name]) for trial in self.trials):
             return False
-        if self.failures(name) or not self.first.reference.cancels(self.first.node[name]):
-            return not self.failures(name)
+        if self.failures(name):
+            return False
+        if not self.first.reference.cancels(self.first.node[name]):
+            return True
         other = points.nearby(self.problem, self.generator)
         if other is None or name not in other.named:
             return True

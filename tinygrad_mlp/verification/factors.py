@@ -44,11 +44,19 @@ def simple_ratio(factor: float) -> float | None:
     return None
 
 
-def meanings(trace: Trace, edge: Edge, whole: bool) -> Iterator[Meaning]:
-    """The factors that a listed kind of mistake would put on `edge`.
+def meanings(trace: Trace, edges: Sequence[Edge], whole: bool) -> list[Meaning]:
+    """The factors that a listed kind of mistake would put on all of `edges`.
 
     `whole`: all of the gradient in question comes this way.
     """
+    found = [*_edge_meanings(trace, edges[0], whole), *_edge_meanings(trace, edges[-1], whole)]
+    if len(edges) > 2:
+        text = f"the {len(edges)} contributions to {{x}} are averaged; they should be added up"
+        found.append((1 / len(edges), "mean_for_sum", text, 1))
+    return found
+
+
+def _edge_meanings(trace: Trace, edge: Edge, whole: bool) -> Iterator[Meaning]:
     node, slope = edge[0], constant_slope(edge)
     joins = len(trace.uses[source(edge)]) > 1
     if whole:

@@ -99,25 +99,7 @@ class Problem:
                 result = self._call("the loss function", self.loss, copies, self._data())
                 root, steps = self._loss_and_steps(result)
                 walk(root)  # settles in-place assignments while the stand-ins are in place
-        originals = {leaf: leaf for leaf in leaves.values()}
-
-        def original(node: Tensor) -> Tensor:
-            if op_name(node) == "copy" and not node.name:
-                first = node.parents[0]
-                return originals.get(stand_ins.get(first, first), node)
-            return stand_ins.get(node, node)
-
-        root = original(root)
-        nodes, seen = [root], {root}
-        for node in nodes:
-            node.parents = tuple(map(original, node.parents))
-            nodes += [p for p in dict.fromkeys(node.parents) if p not in seen]
-            seen.update(node.parents)
-        named = {node.name: node for node in nodes if node.name and node.op is not None}
-        named |= {name: original(step) for name, step in steps.items()}
-        for name, leaf in leaves.items():
-            if named.setdefault(name, leaf) is not leaf:
-                raise ValueError(f"{name!r} names both an input and a step. Rename the step.")
+        root, named = _rewired(root, steps, leaves, stand_ins)
         trace = Trace(root, named, point)
         handwritten.set_aside(trace, required=self.grads is None)
         return trace
@@ -197,6 +179,38 @@ class Problem:
         if self.grads is None and root.size != 1:  # a plain sum would hide mistakes in g
             root = (root * np.random.default_rng(0).uniform(0.5, 1.5, root.shape)).sum()
         return root, {n: as_tensor(x) for n, x in names.leaves(steps) if _is_numeric(x)}
+
+
+def _rewired(
+    root: Tensor,
+    steps: Mapping[str, Tensor],
+    leaves: Mapping[str, Tensor],
+    stand_ins: Mapping[Tensor, Tensor],
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The root, and the inputs and steps by name, once the graph starts at `leaves` themselves.
+
+    The loss saw copies of them, and a model's own Tensors in place of their `stand_ins`.
+    """
+    originals = {leaf: leaf for leaf in leaves.values()}
+
+    def original(node: Tensor) -> Tensor:
+        if op_name(node) == "copy" and not node.name:
+            first = node.parents[0]
+            return originals.get(stand_ins.get(first, first), node)
+        return stand_ins.get(node, node)
+
+    root = original(root)
+    nodes, seen = [root], {root}
+    for node in nodes:
+        node.parents = tuple(map(original, node.parents))
+        nodes += [p for p in dict.fromkeys(node.parents) if p not in seen]
+        seen.update(node.parents)
+    named = {node.name: node for node in nodes if node.name and node.op is not None}
+    named |= {name: original(step) for name, step in steps.items()}
+    for name, leaf in leaves.items():
+        if named.setdefault(name, leaf) is not leaf:
+            raise ValueError(f"{name!r} names both an input and a step. Rename the step.")
+    return root, named
 
 
 def _is_numeric(value: Any) -> bool:

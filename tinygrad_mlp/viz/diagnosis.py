@@ -30,6 +30,7 @@ MOST_DEAD = 0.5  # of a layer's units
 GRADIENT_RATIO = 1e3  # between a layer's gradient and the last layer's, either way
 MOST_OFFSET = 1.5  # a hidden layer's mean, in standard deviations
 
+_COLUMNS = ["layer", "activation", "mean", "std", "flat left", "flat right", "dead", "gradient", ""]
 _REMEDIES = {
     "not finite": "Lower the learning rate and check the data for NaN. "
     "tm.find_nonfinite(loss) names the op.",
@@ -77,21 +78,10 @@ class Diagnosis:
         return not self.findings
 
     def __repr__(self) -> str:
-        header = ["layer", "activation", "mean", "std", "flat left", "flat right", "dead"]
-        rows = [[*header, "gradient", ""]]
-        for layer, kinds in zip(self.layers, self._problems, strict=True):
-            shares = (
-                "-" if x is None else f"{x:.0%}" for x in (layer.left, layer.right, layer.dead)
-            )
-            spread = number(layer.mean, 2), number(layer.std, 2)
-            gradient = f"{layer.gradient:.1e}"
-            rows.append([layer.name, layer.activation or "-", *spread, *shares, gradient])
-            rows[-1].append(", ".join(kinds))
+        rows = [_COLUMNS, *map(_row, self.layers, self._problems)]
         lines = [*_table(rows), ""]
         for finding in self.findings:
-            layers = f" in layer{'s' * (len(finding.layers) > 1)} {', '.join(finding.layers)}"
-            text = f"{finding.kind}{layers * bool(finding.layers)}: {finding.remedy}"
-            lines += textwrap.wrap(text, 100, subsequent_indent="  ")
+            lines += textwrap.wrap(_sentence(finding), 100, subsequent_indent="  ")
         if self.ok:
             lines.append(f"Nothing wrong was found in {counted(len(self.layers), 'layer')}.")
         return "\n".join(lines)
@@ -131,8 +121,8 @@ def diagnose(model: Module, loss_fn: Callable[[Any, Any], Tensor], X: Any, y: An
     """
     if not isinstance(model, Module):
         raise TypeError(f"diagnose takes an nn.Module, not {type(model).__name__}")
-    inputs, state = as_tensor(X), random.state.detach()
-    if not inputs.ndim or (not inputs.size):
+    inputs, draws = as_tensor(X), random.state.numpy()
+    if not inputs.ndim or not inputs.size:
         raise ValueError(f"diagnose needs a batch of samples, but X has shape {inputs.shape}")
     twin = copy.deepcopy(model).requires_grad_(True)
     with np.errstate(all="ignore"), switched(recording=True):
@@ -140,7 +130,7 @@ def diagnose(model: Module, loss_fn: Callable[[Any, Any], Tensor], X: Any, y: An
             prediction = twin(inputs)
             loss = loss_fn(prediction, as_tensor(y))
         finally:
-            assign(random.state, state)
+            assign(random.state, draws)
         if not isinstance(loss, Tensor) or loss.size != 1:
             raise ValueError("loss_fn must return one number, as a Tensor. Reduce it with .mean().")
         gradients = flow.gradients_of(graph_of(loss, "diagnose"))
@@ -169,7 +159,8 @@ def _problems(layer: Layer, last: Layer) -> Iterator[str]:
     if layer.left is not None and layer.right is not None:
         # An output that is sure and right is saturated, and should be.
         flat = layer.left + layer.right
-        if layer.stuck > MOST_STUCK if layer.is_output else flat > MOST_SATURATED:
+        saturated = layer.stuck > MOST_STUCK if layer.is_output else flat > MOST_SATURATED
+        if saturated:
             yield "saturation"
         if not layer.is_output and abs(layer.mean) > MOST_OFFSET * layer.std:
             yield "not zero-centred"
@@ -177,6 +168,20 @@ def _problems(layer: Layer, last: Layer) -> Iterator[str]:
         yield "vanishing gradients"
     if layer.gradient > last.gradient * GRADIENT_RATIO > 0:
         yield "exploding gradients"
+
+
+def _row(layer: Layer, problems: Sequence[str]) -> list[str]:
+    spread = number(layer.mean, 2), number(layer.std, 2)
+    shares = ("-" if x is None else f"{x:.0%}" for x in (layer.left, layer.right, layer.dead))
+    gradient = f"{layer.gradient:.1e}"
+    return [layer.name, layer.activation or "-", *spread, *shares, gradient, ", ".join(problems)]
+
+
+def _sentence(finding: Finding) -> str:
+    if not finding.layers:
+        return f"{finding.kind}: {finding.remedy}"
+    noun = "layers" if len(finding.layers) > 1 else "layer"
+    return f"{finding.kind} in {noun} {', '.join(finding.layers)}: {finding.remedy}"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -21,7 +21,7 @@ _FILLS = {
     "module": "#DDEEF9",
     "fold": "#FFFFFF",
 }
-_STYLES = {"constant": "dashed", "fold": "dotted", "module": "bold"}
+_STYLES = {"result": "rounded", "constant": "dashed", "fold": "dotted", "module": "bold"}
 _ALARM, _FADED, _GRADIENT, _QUIET = "#B84A00", "#8E4A78", "#005A8E", "#5C6670"
 _FLAGS = {"not finite": _ALARM, "vanishing": _FADED, "zero": _FADED}
 _MARKS = {"wrong": _ALARM, "inherited": "#8A6100", "correct": "#00714F"}
@@ -72,7 +72,7 @@ def _add_boxes(graph: Digraph, boxes: Sequence[Box], level: int, blank: bool) ->
         if len(box.inside) > level:
             modules.setdefault(box.inside[level], []).append(box)
         else:
-            graph.node(box.id, _box_label(box, blank), **_box_style(box, blank))
+            graph.node(box.id, _box_label(box, blank), **_box_style(box))
     for (_, title), members in modules.items():
         with graph.subgraph(name=f"cluster_{level}_{members[0].id}") as cluster:
             shade = "#F7F9FB" if level % 2 == 0 else "#EDF1F5"
@@ -81,10 +81,9 @@ def _add_boxes(graph: Digraph, boxes: Sequence[Box], level: int, blank: bool) ->
             _add_boxes(cluster, members, level + 1, blank)
 
 
-def _box_style(box: Box, blank: bool) -> dict[str, str]:
-    style = ["filled", *(["rounded"] if box.kind == "result" else [])]
-    style += [_STYLES[box.kind]] if box.kind in _STYLES else []
-    attributes = {"id": box.id, "style": ",".join(style), "fillcolor": _FILLS[box.kind]}
+def _box_style(box: Box) -> dict[str, str]:
+    style = f"filled,{_STYLES[box.kind]}" if box.kind in _STYLES else "filled"
+    attributes = {"id": box.id, "style": style, "fillcolor": _FILLS[box.kind]}
     if box.mark is not None and box.mark.status in ("wrong", "inherited"):
         width = "3.5" if box.mark.status == "wrong" else "2"
         attributes |= {"color": _MARKS[box.mark.status], "penwidth": width}

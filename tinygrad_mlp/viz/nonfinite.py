@@ -218,16 +218,16 @@ def _described(
         lines += [f'File "{place[0]}", line {place[1]}', f"  {linecache.getline(*place).strip()}"]
     file, line = place or (None, None)
     return NonFinite(
-        "forward" if position is None else "backward",
-        node.op.name if node.op else None,
-        names[node],
-        index,
-        float(result[index]),
-        tuple(x.numpy() for x in node.parents),
-        origin.harmless,
-        file,
-        line,
-        "\n  ".join(lines).rstrip(),
+        phase="forward" if position is None else "backward",
+        op=node.op.name if node.op else None,
+        name=names[node],
+        index=index,
+        value=float(result[index]),
+        inputs=tuple(x.numpy() for x in node.parents),
+        harmless=origin.harmless,
+        file=file,
+        line=line,
+        report="\n  ".join(lines).rstrip(),
     )
 
 

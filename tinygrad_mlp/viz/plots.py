@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.arrays import Array, as_array
+from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.mode import no_grad
 from tinygrad_mlp.nn import Sequential
@@ -85,7 +85,7 @@ def plot_decision_boundary(
     Of several outputs, the largest wins. A single one is cut at `threshold`: by default 0.5 if
     it stays within 0 and 1, as a probability does, and otherwise 0.
     """
-    points = _array(X).astype(float)
+    points = as_tensor(X).numpy().astype(float)
     labels = np.asarray(y.numpy() if isinstance(y, Tensor) else y)
     if points.ndim != 2 or points.shape[1] != 2 or not points.size or not np.isfinite(points).all():
         raise ValueError(
@@ -116,17 +116,14 @@ def plot_decision_boundary(
     return figure
 
 
-def _array(data: Any) -> Array:
-    return data.numpy() if isinstance(data, Tensor) else as_array(data)
-
-
 def _colour(k: int) -> str:
     return COLOURS[k % len(COLOURS)]
 
 
 def _scores(model: Callable[[Any], Any], grid: Array, threshold: float | None) -> Array:
     """A column for each class, from a run in eval mode."""
-    with no_grad(), Sequential(model).in_mode(training=False):
+    holder = Sequential(model)  # `model` may be a plain function, which has no modes
+    with no_grad(), holder.in_mode(training=False):
         scores = as_tensor(model(Tensor(grid))).numpy().astype(float).reshape(len(grid), -1)
     if not np.isfinite(scores).all():
         raise ValueError("the model's outputs hold inf or NaN. tm.find_nonfinite finds the cause.")

@@ -94,12 +94,13 @@ class Scene:
         distinct = [node for node in nodes if node not in self.names.copies]
         groups = folding.collapsed(distinct, self.scopes, depth)
         if depth is None and len(groups) > max_nodes and not self.marks:
-            for depth in range(max(len(self.scopes[node]) for node in nodes) - 1, 0, -1):
-                fewer = folding.collapsed(distinct, self.scopes, depth)
+            deepest = max(len(self.scopes[node]) for node in nodes)
+            for level in range(deepest - 1, 0, -1):
+                fewer = folding.collapsed(distinct, self.scopes, level)
                 if len(fewer) <= max_nodes:
                     self.notes.append(
                         f"{len(distinct):,} nodes are over max_nodes={max_nodes}, "
-                        f"so modules are collapsed to depth={depth}."
+                        f"so modules are collapsed to depth={level}."
                     )
                     return fewer
         if len(groups) <= max_nodes:

@@ -45,12 +45,19 @@ def steps_of(scene: Scene) -> list[Step]:
     if scene.gradients:
         backward = _Backward(scene)
         steps += [backward.first(), *map(backward.through, reversed(results))]
-        last = {box: step for step in steps for box in step.grads}
-        for unreached in (box for box in scene.boxes.values() if box.grad and box.id not in last):
-            steps[-1].grads[unreached.id], last[unreached.id] = unreached.grad, steps[-1]
-        for box, step in last.items():
-            step.finished.append(box)
+        _mark_finished(scene, steps)
     return steps
+
+
+def _mark_finished(scene: Scene, steps: list[Step]) -> None:
+    """A gradient is finished by the last step that adds to it, or else by the last of all."""
+    last = {box: step for step in steps for box in step.grads}
+    for box in scene.boxes.values():
+        if box.grad and box.id not in last:
+            steps[-1].grads[box.id] = box.grad
+            last[box.id] = steps[-1]
+    for box_id, step in last.items():
+        step.finished.append(box_id)
 
 
 def _forward(scene: Scene, group: Group) -> Step:
