@@ -42,6 +42,16 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, jit):
     assert (weights(second[0]) == weights(model)).all()
 
 
+def test_save_refuses_to_replace_a_folder(tmp_path):
+    folder = tmp_path / "run"
+    folder.mkdir()
+    (folder / "notes").write_text("kept")
+    with pytest.raises(FileExistsError, match="is a folder"):
+        tm.save(folder, nn.Linear(1, 1))
+    assert sorted(tmp_path.rglob("*")) == [folder, folder / "notes"]
+    assert (folder / "notes").read_text() == "kept"
+
+
 def test_a_version_1_file_resumes():
     model = nn.Linear(1, 1, bias=False, dtype=float)
     opt = optim.Adam(model.parameters())

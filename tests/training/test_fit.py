@@ -1,6 +1,8 @@
 import _thread
 import pickle
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -155,6 +157,19 @@ def test_predict_is_in_eval_mode_however_the_model_is_given(jit):
         np.testing.assert_allclose(tm.predict(given, X, batch_size=11, jit=jit), expected)
     assert model.training
     assert tm.predict(model, X[:0], jit=jit).shape == (0, 2)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_predict_from_several_threads_leaves_the_mode_as_it_was(training):
+    def let_others_run(x):
+        time.sleep(0.002)
+        return x
+
+    model = nn.Sequential(let_others_run, nn.Dropout(0.5)).train(training)
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(lambda _: tm.predict(model, X, jit=False), range(16)))
+    assert all((output == X).all() for output in outputs)
+    assert [module.training for module in model.modules()] == [training, training]
 
 
 @both_modes

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -25,11 +26,17 @@ class Kept(Inlined):
         self.trainer: Any = None
         self.predictor: Any = None
         self.warned = False
+        self.lock = threading.RLock()  # or one thread could end eval mode under another
+
+
+_first_use = threading.Lock()  # threads that meet a new model together must get one Kept
 
 
 def kept_on(model: Module) -> Kept:
     if not hasattr(model, "_kept"):
-        model._kept = Kept()
+        with _first_use:
+            if not hasattr(model, "_kept"):
+                model._kept = Kept()
     return model._kept
 
 
@@ -56,8 +63,10 @@ def as_module(model: Any) -> Module:
 
 
 def _modules_named_by(value: Any, seen: set[int]) -> list[Module]:
-    if isinstance(value, Module) or id(value) in seen:
-        return [value] if isinstance(value, Module) else []
+    if isinstance(value, Module):
+        return [value]
+    if id(value) in seen:
+        return []
     seen.add(id(value))
     named: list[Any] = []
     if isinstance(value, Inlined):

@@ -1,6 +1,5 @@
 """tm.predict: a model's outputs for many rows."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -33,15 +32,16 @@ class _Predictor:
         self.forward = CompiledIfPossible(forward, kept_on(model))
         self.compiled_shapes: set[Any] = set()
         self.last_shape: Any = None
-        self.lock = threading.RLock()  # or one thread could end eval mode under another
+        self.lock = kept_on(model).lock
 
     def __call__(self, batch: Array, jit: bool) -> Any:
-        shape, known = (batch.shape, batch.dtype), self.compiled_shapes
-        if shape not in known:
+        shape = batch.shape, batch.dtype
+        if shape not in self.compiled_shapes:
             limit = MAX_LAYOUTS if shape == self.last_shape else _COMPILED_AT_ONCE
-            self.last_shape, jit = shape, jit and len(known) < limit
+            self.last_shape = shape
+            jit = jit and len(self.compiled_shapes) < limit
             if jit:
-                known.add(shape)
+                self.compiled_shapes.add(shape)
         with self.lock:
             output = self.forward.repeat(1, batch, jit=jit)
         return tuple(part._value for part in output) if type(output) is tuple else output._value
