@@ -33,9 +33,8 @@ _FEATURES = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 def constraints(counterpart: Any, **more: Any) -> dict[str, Any]:
     """The values that each argument may take: those of scikit-learn's own class, and ours."""
-    return (
-        counterpart._parameter_constraints | {"dropout": [Real], "module": [callable, None]} | more
-    )
+    ours = {"dropout": [Real], "module": [callable, None], **more}
+    return counterpart._parameter_constraints | ours
 
 
 def is_stochastic(mlp: BaseMLP) -> bool:
@@ -131,9 +130,8 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
 
     def _check_settings(self, incremental: bool) -> None:
         self._validate_params()
-        if check_number("dropout", self.dropout, 0, 1) and (
-            self.solver == "lbfgs" or self.module is not None
-        ):
+        dropout = check_number("dropout", self.dropout, 0, 1)
+        if dropout and (self.solver == "lbfgs" or self.module is not None):
             raise ValueError('dropout goes with neither solver="lbfgs" nor a module of your own')
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
@@ -269,9 +267,8 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
 
     def _mean_loss(self, z: Array, data: Data) -> float:
         _, y, weight = data.columns()
-        return reported_loss(self.out_activation_, Tensor(z), y, weight).item() / float(
-            weight.sum()
-        )
+        summed = reported_loss(self.out_activation_, Tensor(z), y, weight)
+        return summed.item() / float(weight.sum())
 
     def _diverged(self) -> ValueError:
         return ValueError(

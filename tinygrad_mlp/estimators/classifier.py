@@ -89,9 +89,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             )
 
     def _encoded(self, y: Array) -> Array:
-        if self._multilabel != (y.ndim == 2) or (
-            self._multilabel and type_of_target(y) != "multilabel-indicator"
-        ):
+        if self._multilabel:
+            fits = y.ndim == 2 and type_of_target(y) == "multilabel-indicator"
+        else:
+            fits = y.ndim != 2
+        if not fits:
             kind = "a column of 0 and 1 for each label" if self._multilabel else "one label a row"
             raise ValueError(f"y has shape {y.shape}, but this classifier takes {kind}")
         if self._multilabel:

@@ -30,10 +30,7 @@ def descend(
     seeded = networks.seeded(generator.randint(2**31) + mlp.t_) if draws else None
     with seeded or contextlib.nullcontext(), borrowed(blueprint) as engine:
         networks.write(engine.layers, mlp.coefs_, mlp.intercepts_)
-        resumed = (
-            incremental and mlp._optimizer_state and mlp._optimizer_state[0] == blueprint.solver
-        )
-        _, rate, memory = mlp._optimizer_state if resumed else (None, mlp.learning_rate_init, None)
+        rate, memory = _starting_point(mlp, blueprint, incremental)
         engine.begin(train, memory)
         engine.optimizer.lr = rate
         engine.alpha.set(mlp.alpha)
@@ -41,6 +38,15 @@ def descend(
             _Descent(mlp, engine, held_out).run(train, generator, incremental)
         mlp.coefs_, mlp.intercepts_ = networks.read(engine.layers)
         mlp._optimizer_state = (blueprint.solver, engine.optimizer.lr, engine.memory())
+
+
+def _starting_point(mlp: BaseMLP, blueprint: Blueprint, incremental: bool) -> tuple[float, Any]:
+    """The learning rate and the optimizer's memory. `partial_fit` resumes an unchanged solver."""
+    if incremental and mlp._optimizer_state is not None:
+        solver, rate, memory = mlp._optimizer_state
+        if solver == blueprint.solver:
+            return rate, memory
+    return mlp.learning_rate_init, None
 
 
 def _blueprint(mlp: BaseMLP, rows: int) -> Blueprint:
@@ -52,9 +58,11 @@ def _blueprint(mlp: BaseMLP, rows: int) -> Blueprint:
         size = rows
     if size == rows and mlp._module is None:  # rounded up, so that similar folds share their code
         size += -size % 32
-    solver: tuple[Any, ...] = ("sgd", float(mlp.momentum), bool(mlp.nesterovs_momentum))
+    solver: tuple[Any, ...]
     if mlp.solver == "adam":
         solver = ("adam", float(mlp.beta_1), float(mlp.beta_2), float(mlp.epsilon))
+    else:
+        solver = ("sgd", float(mlp.momentum), bool(mlp.nesterovs_momentum))
     network = mlp._module, mlp._sizes(), mlp.activation, float(mlp.dropout), mlp._dtype
     return Blueprint(*network, mlp.out_activation_, solver, size)
 

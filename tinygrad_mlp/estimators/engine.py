@@ -22,7 +22,7 @@ from tinygrad_mlp.estimators.outputs import reported_loss
 from tinygrad_mlp.optim.optimizer import entrywise
 from tinygrad_mlp.training.backup import memory_of
 from tinygrad_mlp.training.data import Data
-from tinygrad_mlp.training.feeding import Portion, rows_at_a_time
+from tinygrad_mlp.training.feeding import Portion, rows_at_a_time, runs_of
 from tinygrad_mlp.training.trainer import Recipe, Trainer
 
 _KEPT_ENGINES = 8
@@ -111,8 +111,7 @@ class Engine:
         if self._fits_whole:
             yield self._portion(order)
             return
-        most = self._capacity
-        for rows in np.split(order, range(most, len(order) - 1, most)):  # no portion of one row
+        for rows in runs_of(order, self._capacity):
             self._load(data, rows)
             yield self._portion(np.arange(len(rows)))
 
@@ -122,7 +121,8 @@ class Engine:
             buffer[: len(values)] = values
 
     def _portion(self, rows: Array) -> Portion:
-        count = len(rows) + -len(rows) % self.blueprint.batch_size * self._pads
+        padding = -len(rows) % self.blueprint.batch_size if self._pads else 0
+        count = len(rows) + padding
         self._order[: len(rows)] = rows
         self._order[len(rows) : count] = self._capacity + 1
         return Portion(count, self._order, self._columns)

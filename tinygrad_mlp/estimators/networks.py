@@ -57,10 +57,11 @@ def linear_layers(network: nn.Module) -> list[nn.Linear]:
 
 def read(layers: Sequence[nn.Linear]) -> Layers:
     coefs = [layer.weight._value.T.copy() for layer in layers]
-    return coefs, [
+    intercepts = [
         np.zeros_like(coef[0]) if layer.bias is None else layer.bias.numpy()
         for layer, coef in zip(layers, coefs, strict=True)
     ]
+    return coefs, intercepts
 
 
 def write(layers: Sequence[nn.Linear], coefs: list[Array], intercepts: list[Array]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
@@ -198,12 +198,13 @@ class Module:
                 f"unknown {extra}. Build the model as it was when the state was saved."
             )
         pairs = []
-        for name in filter(state.__contains__, own):
-            tensor, given = own[name], state[name]
+        for name, tensor in own.items():
+            if name not in state:
+                continue
+            given = state[name]
             values = given.detach() if isinstance(given, Tensor) else as_array(given)
-            if values.shape != tensor.shape or not np.can_cast(
-                values.dtype, tensor.dtype, "same_kind"
-            ):
+            castable = np.can_cast(values.dtype, tensor.dtype, "same_kind")
+            if values.shape != tensor.shape or not castable:
                 raise ValueError(
                     f"{name!r} is {values.dtype} {values.shape} in the state, but {tensor.dtype} "
                     f"{tensor.shape} in the model. Build the model with the sizes that were saved."
@@ -221,9 +222,9 @@ class Module:
         return "\n".join(self._lines(()))
 
     def _lines(self, ancestors: tuple[int, ...]) -> list[str]:
-        opening = f"{type(self).__name__}({self.extra_repr()}"
         if id(self) in ancestors:
             return [f"{type(self).__name__}(...)"]
+        opening = f"{type(self).__name__}({self.extra_repr()}"
         size = sum(parameter.size for parameter in self.parameters())
         closing = f")  # {size:,} parameter{'s' * (size != 1)}" if size else ")"
         below = []
@@ -239,7 +240,9 @@ def _inside(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Tensor
     elif isinstance(value, list | tuple | dict) and id(value) not in seen:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _inside(f"{name}.{key}", item, seen | {id(value)})
-    elif isinstance(value, set | frozenset) and any(
-        isinstance(v, Parameter | Module) for v in value
-    ):
+    elif isinstance(value, set | frozenset) and _has_layers(value):
         raise TypeError(f"{name} keeps layers in a set, which has no order. Use a list or a dict.")
+
+
+def _has_layers(items: Iterable[Any]) -> bool:
+    return any(isinstance(item, Parameter | Module) for item in items)

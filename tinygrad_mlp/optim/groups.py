@@ -66,13 +66,18 @@ class ParamGroup(MutableMapping[str, Any]):
         raise TypeError(f"{key!r} cannot be removed from a parameter group. Assign it instead.")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(("params", "lr", *self.settings, *["name"] * (self.name is not None)))
+        name = () if self.name is None else ("name",)
+        return iter(("params", "lr", *self.settings, *name))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         return repr({**self, "params": [parameter.shape for parameter in self.params]})
+
+
+def parameters_in(groups: Iterable[ParamGroup]) -> list[Tensor]:
+    return [parameter for group in groups for parameter in group.params]
 
 
 def distinct_leaves(params: Iterable[Any]) -> list[Tensor]:

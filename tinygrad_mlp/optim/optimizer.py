@@ -14,7 +14,7 @@ from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
 from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.autograd.op import Value, masked
 from tinygrad_mlp.optim import saving
-from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves
+from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves, parameters_in
 from tinygrad_mlp.optim.settings import check_kind
 from tinygrad_mlp.optim.state import Bundle, State
 
@@ -28,6 +28,14 @@ def entrywise(update: _Update) -> _Update:
     return update
 
 
+def _as_groups(params: Any) -> list[Any]:
+    """Dicts as they are, and anything else as one group, for `distinct_leaves` to judge."""
+    if not isinstance(params, Iterable) or isinstance(params, Tensor | set) or callable(params):
+        return [{"params": params}]
+    given = list(params)
+    return given if given and isinstance(given[0], Mapping) else [{"params": given}]
+
+
 class Optimizer:
     """Subclasses list their `buffer_names` and write one `update`, for eager and compiled runs.
 
@@ -37,13 +45,7 @@ class Optimizer:
     def __init__(self, params: Iterable[Any], lr: float, **defaults: Any) -> None:
         self._defaults = (("lr", lr), *defaults.items())  # a tuple costs a compiled step one guard
         self.param_groups: list[ParamGroup] = []
-        if isinstance(params, Iterable) and not (
-            isinstance(params, Tensor | set) or callable(params)
-        ):
-            params = list(params)
-        grouped = isinstance(params, list) and params and isinstance(params[0], Mapping)
-        groups: Any = params if grouped else [{"params": params}]
-        for group in groups:
+        for group in _as_groups(params):
             self.add_param_group(group)
 
     @property
@@ -69,7 +71,7 @@ class Optimizer:
         if not isinstance(group, Mapping) or "params" not in group:
             raise ValueError('a parameter group is a dict such as {"params": [w], "lr": 0.1}')
         params = distinct_leaves(group["params"])
-        if not {p for other in self.param_groups for p in other.params}.isdisjoint(params):
+        if not set(params).isdisjoint(parameters_in(self.param_groups)):
             raise ValueError("a parameter is in two groups. Keep it in one.")
         added = ParamGroup(params, self.defaults, self.buffer_names)
         added.update({key: value for key, value in group.items() if key != "params"})
@@ -119,7 +121,7 @@ class Optimizer:
         self, bundle: Bundle, grads: dict[Tensor, Tensor], settings: dict[str, Any]
     ) -> None:
         """Update the members and take them out of `grads`, if they are all due for one step."""
-        params, counts = [member[0] for member in bundle.members], bundle.counts._value
+        params, counts = [member.parameter for member in bundle.members], bundle.counts._value
         done = set(counts.tolist())
         if len(done) > 1 or not all(map(grads.__contains__, params)):
             return

@@ -214,7 +214,8 @@ class Adam(Optimizer):
 
     @staticmethod
     def buffer_names(settings: Mapping[str, Any]) -> tuple[str, ...]:
-        return ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * settings["amsgrad"])
+        largest = ("max_exp_avg_sq",) if settings["amsgrad"] else ()
+        return ("exp_avg", "exp_avg_sq", *largest)
 
     @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:

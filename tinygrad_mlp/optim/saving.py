@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.arrays import as_array
 from tinygrad_mlp.autograd.inplace import assign, retype
-from tinygrad_mlp.optim.groups import ParamGroup
+from tinygrad_mlp.optim.groups import ParamGroup, parameters_in
 from tinygrad_mlp.optim.settings import check_keys, listed, whole
 
 # For each group: its settings, and the step count and buffers of each of its parameters.
@@ -38,11 +38,11 @@ def save(groups: Sequence[ParamGroup]) -> dict[str, Any]:
 def check(groups: Sequence[ParamGroup], saved: Mapping[str, Any]) -> Checked:
     check_keys("the optimizer's state", saved, ("kind", "param_groups", "state"))
     saved_groups = listed("the parameter groups", saved["param_groups"], len(groups))
-    total = sum(len(group.params) for group in groups)
+    total = len(parameters_in(groups))
     states = enumerate(listed("the parameters' states", saved["state"], total))
     checked = []
     for group, given in zip(groups, saved_groups, strict=True):
-        named = ["name"] * (isinstance(given, Mapping) and "name" in given)
+        named = ["name"] if isinstance(given, Mapping) and "name" in given else []
         check_keys("a parameter group", given, ("params", "lr", *group.settings, *named))
         listed("a group's parameters", given["params"], len(group.params))
         settings = {key: group.checked(key, v) for key, v in given.items() if key != "params"}

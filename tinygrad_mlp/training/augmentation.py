@@ -53,14 +53,11 @@ class Augment:
         dtype = rows.dtype if rows.dtype.kind == "f" else np.dtype(np.float32)
         images = rows.astype(dtype).reshape(len(rows), math.prod(channels), height, width)
         changed = np.empty_like(images)
-        edge = (
-            {"mode": "nearest"}
-            if self.fill is None
-            else {"mode": "grid-constant", "cval": self.fill}
-        )
-        for i, (matrix, offset) in enumerate(
-            zip(*self._draw(len(rows), height, width), strict=True)
-        ):
+        edge: dict[str, Any] = {"mode": "nearest"}
+        if self.fill is not None:
+            edge = {"mode": "grid-constant", "cval": self.fill}
+        matrices, offsets = self._draw(len(rows), height, width)
+        for i, (matrix, offset) in enumerate(zip(matrices, offsets, strict=True)):
             for source, target in zip(images[i], changed[i], strict=True):
                 ndimage.affine_transform(source, matrix, offset, output=target, order=1, **edge)
         return changed.reshape(rows.shape)

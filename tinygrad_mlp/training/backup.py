@@ -6,12 +6,12 @@ from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.inplace import assign
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.optim import Optimizer
+from tinygrad_mlp.optim.groups import parameters_in
 
 
 def tensors_of(model: Module, optimizer: Optimizer) -> tuple[list[Tensor], list[Tensor]]:
     """The weights, and the rest of what training changes: buffers and the optimizer's memory."""
-    groups = optimizer.param_groups
-    weights = dict.fromkeys(p for group in groups for p in group.params)
+    weights = dict.fromkeys(parameters_in(optimizer.param_groups))
     rest = [t for t in dict.fromkeys(model._named_tensors().values()) if t not in weights]
     rest += memory_of(optimizer)
     return list(weights), [tensor for tensor in rest if tensor._value.flags.writeable]

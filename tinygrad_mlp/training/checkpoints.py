@@ -25,6 +25,7 @@ from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.inplace import assign
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.optim import Optimizer
+from tinygrad_mlp.optim.groups import parameters_in
 from tinygrad_mlp.optim.lr_scheduler import LRScheduler
 
 FORMAT_VERSION = 1
@@ -72,7 +73,6 @@ def save(
     parts = _parts(model, optimizer, scheduler)
     # .numpy() is contiguous, which matters: safetensors scrambles a strided array.
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-
     aside: dict[str, Array] = {}
 
     def set_aside(tensor: Tensor) -> dict[str, str]:
@@ -189,7 +189,7 @@ def _put_back(file: Any, optimizer: Optimizer, entry: dict[str, Any]) -> Any:
         return entry
     key = entry["array"]
     shape = tuple(file.get_slice(key).get_shape())
-    if all(p.shape != shape for group in optimizer.param_groups for p in group.params):
+    if all(p.shape != shape for p in parameters_in(optimizer.param_groups)):
         raise ValueError(
             f"its optimizer had a parameter of shape {shape}, and this one has none. "
             "Build the optimizer as it was when the file was saved."

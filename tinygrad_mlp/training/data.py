@@ -30,8 +30,10 @@ def _finite_rows(name: str, data: Any) -> Array:
         rows = np.ascontiguousarray(as_rows(name, data))
     except TypeError as error:
         raise _not_numbers(name, data, error) from None
+    if rows.dtype.kind != "f":
+        return rows
     step = max(1, _SCAN_ENTRIES // max(1, rows[:1].size))
-    for start in range(0, len(rows) if rows.dtype.kind == "f" else 0, step):
+    for start in range(0, len(rows), step):
         finite = np.isfinite(rows[start : start + step])
         if not finite.all():
             row, *rest = np.argwhere(~finite)[0].tolist()

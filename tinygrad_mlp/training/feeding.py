@@ -25,6 +25,11 @@ def rows_at_a_time(batch_size: int, row_entries: int) -> int:
     return batch_size * max(1, _BUFFER_ENTRIES // max(1, batch_size * row_entries))
 
 
+def runs_of(order: Array, length: int) -> list[Array]:
+    """`order` in pieces of `length`. A single row at the end joins the piece before it."""
+    return np.split(order, range(length, len(order) - 1, length))
+
+
 def portions(
     data: Data, order: Array, batch_size: int, augment: Callable[[Array], Any] | None
 ) -> Iterator[Portion]:
@@ -33,7 +38,7 @@ def portions(
         return
     most = rows_at_a_time(batch_size, data.X[0].size)
     capacity = min(most + 1, len(order))
-    for rows in np.split(order, range(most, len(order) - 1, most)):  # no portion of one row
+    for rows in runs_of(order, most):
         X, *targets = data.taken(rows).columns()
         changed = [_changed(augment, X[i : i + batch_size]) for i in range(0, len(X), batch_size)]
         columns = [_padded(column, capacity) for column in (np.concatenate(changed), *targets)]

@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tinygrad_mlp.autograd.mode import mode, switched
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.nn.checks import check_positive, check_size
 from tinygrad_mlp.optim import Optimizer
+from tinygrad_mlp.optim.groups import parameters_in
 from tinygrad_mlp.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from tinygrad_mlp.training import data as datasets
 from tinygrad_mlp.training import metrics as metric_functions
@@ -116,7 +118,7 @@ def _check_parts(model: Any, optimizer: Any, scheduler: Any, **functions: Any) -
             "Pass one such as optim.Adam(model.parameters())."
         )
     own = set(model.parameters() if isinstance(model, Module) else ())
-    if own and own.isdisjoint(p for group in optimizer.param_groups for p in group.params):
+    if own and own.isdisjoint(parameters_in(optimizer.param_groups)):
         raise ValueError(
             "the optimizer holds none of this model's parameters, so nothing would be trained. "
             "Make it from model.parameters()."
@@ -151,7 +153,7 @@ class _Run:
     jit: bool
 
     def __post_init__(self) -> None:
-        self.model, _, self.optimizer, *_ = self.trainer.recipe
+        self.model, self.optimizer = self.trainer.recipe.model, self.trainer.recipe.optimizer
         self.history = History()
         self.best: Backup | None = None
 
@@ -210,15 +212,14 @@ class _Run:
         if self.metrics:
             used = slice(None) if self.train.rows is None else self.train.rows
             prediction = predict(self.model, self.train.X, jit=self.jit)
-            self._measure(history.train_metrics, _rows_of(prediction, used), self.train.y[used])
+            prediction = _each_output(itemgetter(used), prediction)
+            self._measure(history.train_metrics, prediction, self.train.y[used])
         history.train_loss.append(loss)
         history.lr.append(lr)
 
     def _validate(self, epoch: int, data: Data) -> None:
         prediction = predict(self.model, data.X, jit=self.jit)
-        outputs = (
-            tuple(map(Tensor, prediction)) if type(prediction) is tuple else Tensor(prediction)
-        )
+        outputs = _each_output(Tensor, prediction)
         saturated = self.trainer.loss.needs_logits(prediction, data.y)
         logits = predict_logits(self.model, data.X) if saturated else None
         if logits is not None:  # as in training, the loss finds them through the graph
@@ -245,8 +246,10 @@ class _Run:
         elif self.scheduler is not None:
             self.scheduler.step()
         answer = None if self.callback is None else self.callback(epoch, history)
-        stalled = epoch - (history.best_epoch or epoch)
-        return answer is True or answer is np.True_ or stalled >= (self.patience or math.inf)
+        if answer is True or answer is np.True_:
+            return True
+        since_best = epoch - (history.best_epoch or epoch)
+        return self.patience is not None and since_best >= self.patience
 
     def _diverged(self, epoch: int, what: str) -> DivergenceError:
         kept = f"epoch {self.history.best_epoch}" if self.best else "before that epoch"
@@ -262,10 +265,9 @@ class _Run:
         return error
 
 
-def _rows_of(prediction: Any, rows: Any) -> Any:
-    return (
-        tuple(part[rows] for part in prediction) if type(prediction) is tuple else prediction[rows]
-    )
+def _each_output(function: Callable[[Any], Any], prediction: Any) -> Any:
+    """A model gives one array, or a tuple of them."""
+    return tuple(map(function, prediction)) if type(prediction) is tuple else function(prediction)
 
 
 def _progress_bar(steps: int, shown: bool) -> Any:

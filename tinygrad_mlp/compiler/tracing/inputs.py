@@ -91,9 +91,8 @@ class Inputs:
         if tensor in self._local_of:
             self._guard(leaf.path, f"{source} is {twin}")
         elif twin and not tensor._needs and all(t._storage is not storage for t in self._local_of):
-            local = self._local_of[tensor] = (
-                f"same{len(self._local_of)}"  # one array, wrapped twice
-            )
+            # One array, wrapped twice.
+            local = self._local_of[tensor] = f"same{len(self._local_of)}"
             kind = f"type({local} := {source}) is {self._name(type(tensor))}"
             self._guard(leaf.path, kind, f"not {local}._needs", f"{local}._value is {twin}._value")
         elif twin or storage in self._snapshot.storages or getattr(tensor, "__dict__", None):

@@ -80,11 +80,8 @@ def labels_and_counts(
         "the classes from 0 and give the model one output for each, or skip it with ignore_index.",
     )
     weight = _class_weights(op, weight, scores)
-    return (
-        labels,
-        used,
-        used if weight is None else times(used, gather(weight, labels, key=(ARRAY,))),
-    )
+    counts = used if weight is None else times(used, gather(weight, labels, key=(ARRAY,)))
+    return labels, used, counts
 
 
 def cross_entropy(

@@ -156,9 +156,9 @@ bce = Loss("binary_cross_entropy", _bce, _bce_slope, _bce_target_slope)
 def saturated(p: Value, t: Value) -> Value:
     """Where a sigmoid's output has lost the digits that the loss needs."""
     limits = np.finfo(p.dtype)
-    return ((p < float(limits.tiny) ** 0.5) & (t > 0)) | (
-        (1 - p < float(limits.eps) ** 0.5) & (t < 1)
-    )
+    near_zero = (p < float(limits.tiny) ** 0.5) & (t > 0)
+    near_one = (1 - p < float(limits.eps) ** 0.5) & (t < 1)
+    return near_zero | near_one
 
 
 class _FromLogitsWhereSaturated(Loss):
