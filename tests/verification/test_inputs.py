@@ -212,3 +212,12 @@ def test_gradients_from_another_dropout_mask_are_not_called_wrong():
     assert verify(seeded_loss, model=model, grads=grads).ok
     negated = verify(seeded_loss, model=model, grads={name: -g for name, g in grads.items()})
     assert negated[negated.first_error].status == "wrong"
+
+
+def test_a_report_never_offers_a_custom_ops_own_rule_as_the_answer():
+    gate = tm.custom_op(
+        lambda a, b: a * b, lambda g, out, a, b: -g * b, lambda g, out, a, b: g * a, name="gate"
+    )
+    report = tm.verify(gate, at=dict(a=[1.0, 2.0, 3.0], b=[0.5, -1.0, 2.0]))
+    assert report["a"].mistake == "sign"
+    assert "_vjp" not in str(report)

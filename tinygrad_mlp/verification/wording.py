@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -66,7 +67,8 @@ class Wording:
         if place is not node:
             hint = f"in the gradient of {self.names[place]}, {hint}"
         formula = self._derivation.formula(self._shown[place])
-        helps = len(formula) <= _LONGEST_FORMULA and "_vjp(" not in formula  # a custom op's rule
+        opaque = re.search(r"_vjp\d*\(", formula)  # it would only name a custom op's own rule
+        helps = len(formula) <= _LONGEST_FORMULA and not opaque
         return hint, f"{hint}; {formula}" if helps else hint
 
     def _called(self, node: Tensor) -> str:
