@@ -141,7 +141,7 @@ class Vec:
         return self.like(f"{instruction} {self.typed}, {self.matching(other).name}")
 
     def compare(self, relation: str, other: Any) -> Vec:
-        """ "lt", "le", "gt", "ge", "eq" or "ne". Only "ne" is true of NaN."""
+        """By "lt", "le", "gt", "ge", "eq" or "ne". Only "ne" is true of NaN."""
         if self.dtype.kind == "f":
             test = f"fcmp {'u' if relation == 'ne' else 'o'}{relation}"
         else:

@@ -173,9 +173,7 @@ class _Merger:
                 and self._move(host, home)
             ):
                 level[home] = max(level[home], level.pop(host))
-        producers = [
-            producer for producer in pointwise if producer is not home and producer in level
-        ]
+        producers = [p for p in pointwise if p is not home and p in level]
         level[home] = max([level.get(home, 0), *[level[p] + 1 for p in producers]])
         self.read.update(producers)
 
@@ -186,9 +184,8 @@ class _Merger:
             for position, operand in enumerate(node.operands):
                 producer = self.kernel_of.get(operand.node, kernel)
                 if producer is not kernel:
-                    pointwise[producer] = pointwise.get(producer, True) and _pointwise(
-                        node, position
-                    )
+                    so_far = pointwise.get(producer, True)
+                    pointwise[producer] = so_far and _pointwise(node, position)
         return pointwise
 
     def _move(self, guest: Kernel, host: Kernel) -> bool:
