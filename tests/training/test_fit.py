@@ -161,14 +161,20 @@ def test_predict_is_in_eval_mode_however_the_model_is_given(jit):
 
 @pytest.mark.parametrize("training", [True, False])
 def test_predict_from_several_threads_leaves_the_mode_as_it_was(training):
+    inside = threading.Event()
+
     def let_others_run(x):
-        time.sleep(0.002)
+        time.sleep(0.02)
+        inside.set()
+        time.sleep(0.02)
         return x
 
     model = nn.Sequential(let_others_run, nn.Dropout(0.5)).train(training)
-    with ThreadPoolExecutor(4) as pool:
-        outputs = list(pool.map(lambda _: tm.predict(model, X, jit=False), range(16)))
-    assert all((output == X).all() for output in outputs)
+    with ThreadPoolExecutor(1) as pool:  # the second call begins within the first, and outlasts it
+        first = pool.submit(tm.predict, model, X, jit=False)
+        assert inside.wait(60)
+        second = tm.predict(model, X, jit=False)
+    np.testing.assert_array_equal([first.result(), second], [X, X])
     assert [module.training for module in model.modules()] == [training, training]
 
 
