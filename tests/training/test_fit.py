@@ -173,7 +173,7 @@ def test_predict_from_several_threads_leaves_the_mode_as_it_was(training):
     with ThreadPoolExecutor(1) as pool:  # the second call begins within the first, and outlasts it
         first = pool.submit(tm.predict, model, X, jit=False)
         assert inside.wait(60)
-        second = tm.predict(model, X, jit=False)
+        second = tm.predict(model.forward, X, jit=False)
     np.testing.assert_array_equal([first.result(), second], [X, X])
     assert [module.training for module in model.modules()] == [training, training]
 

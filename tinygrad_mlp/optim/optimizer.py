@@ -30,7 +30,11 @@ def entrywise(update: _Update) -> _Update:
 
 def _as_groups(params: Any) -> list[Any]:
     """Dicts as they are, and anything else as one group, for `distinct_leaves` to judge."""
-    if not isinstance(params, Iterable) or isinstance(params, Tensor | set) or callable(params):
+    if (
+        not isinstance(params, Iterable)
+        or isinstance(params, Tensor | set | frozenset)
+        or callable(params)
+    ):
         return [{"params": params}]
     given = list(params)
     return given if given and isinstance(given[0], Mapping) else [{"params": given}]

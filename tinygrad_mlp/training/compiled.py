@@ -26,7 +26,6 @@ class Kept(Inlined):
         self.trainer: Any = None
         self.predictor: Any = None
         self.warned = False
-        self.lock = threading.RLock()  # or one thread could end eval mode under another
 
 
 _first_use = threading.Lock()  # threads that meet a new model together must get one Kept

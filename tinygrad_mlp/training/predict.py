@@ -10,6 +10,7 @@ from tinygrad_mlp.autograd.dispatch import as_tensor
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode, no_grad, switched
 from tinygrad_mlp.compiler.jit import MAX_LAYOUTS
+from tinygrad_mlp.compiler.threads import ForkSafeLock
 from tinygrad_mlp.nn import Module
 from tinygrad_mlp.nn.checks import check_size
 from tinygrad_mlp.nn.functional.losses import logits_behind
@@ -18,6 +19,9 @@ from tinygrad_mlp.training.data import as_rows
 
 _BATCH_SIZE = 2048
 _COMPILED_AT_ONCE = 8  # batch shapes; a further one must come twice to be worth compiling
+
+# One thread could end eval mode under another. Any two models may share layers, so all take turns.
+_turn = ForkSafeLock()
 
 
 class _Predictor:
@@ -32,7 +36,6 @@ class _Predictor:
         self.forward = CompiledIfPossible(forward, kept_on(model))
         self.compiled_shapes: set[Any] = set()
         self.last_shape: Any = None
-        self.lock = kept_on(model).lock
 
     def __call__(self, batch: Array, jit: bool) -> Any:
         shape = batch.shape, batch.dtype
@@ -42,7 +45,7 @@ class _Predictor:
             jit = jit and len(self.compiled_shapes) < limit
             if jit:
                 self.compiled_shapes.add(shape)
-        with self.lock:
+        with _turn.lock:
             output = self.forward.repeat(1, batch, jit=jit)
         return tuple(part._value for part in output) if type(output) is tuple else output._value
 
@@ -85,7 +88,7 @@ def predict(model: Any, X: Any, *, batch_size: int = _BATCH_SIZE, jit: bool = Tr
 def predict_logits(model: Module, rows: Array) -> Array | None:
     """The inputs of the sigmoid that the model ends in, or None if it ends otherwise."""
     parts = []
-    with switched(recording=True), model.in_mode(training=False):
+    with _turn.lock, switched(recording=True), model.in_mode(training=False):
         for start in range(0, len(rows), _BATCH_SIZE):
             batch = rows[start : start + _BATCH_SIZE]
             logits = logits_behind(as_tensor(model(Tensor(batch))))
