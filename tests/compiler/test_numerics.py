@@ -166,3 +166,12 @@ def test_long_float32_sums_stay_accurate():
     for actual, exact in zip(tm.jit(sums)(x), sums(x.astype(float)), strict=True):
         assert actual.dtype == np.float32
         np.testing.assert_allclose(actual.numpy(), exact, 2e-6)
+
+
+def test_a_product_of_one_term_is_never_a_negative_zero():
+    a, b = np.array([[-1.0], [2.0]]), np.zeros((1, 3))
+    assert not np.signbit(tm.jit(np.matmul)(a, b).numpy()).any()
+
+
+def test_no_integers_have_a_negative_power_too():
+    assert tm.jit(lambda x: x**-1)(np.zeros((0, 2), int)).shape == (0, 2)

@@ -182,6 +182,8 @@ class Builder:
         times, plus = ("bitwise_and", "bitwise_or") if left.dtype == BOOL else ("multiply", "add")
         pairs = left.axes([*batch, -2, None, -1]), right.axes([*batch, None, -1, -2])
         summed = self.reduce(plus, self.map(times, left.dtype, *pairs), (len(left.shape),))
+        if left.shape[-1] == 1 and left.dtype.kind == "f":  # a sum starts at 0, so it is never -0
+            summed = self.map("add", left.dtype, summed, self.literal(0, left.dtype))
         return summed.axes(range(len(left.shape)))
 
     def scatter(self, base: Ref, place: Ref, values: Ref, shift: Ref, adds: bool) -> Ref:

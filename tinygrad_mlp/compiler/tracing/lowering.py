@@ -112,9 +112,12 @@ def _square(b: Builder, x: Ref) -> Ref:
 
 @_lowers("power_by")
 def _power_by(b: Builder, x: Operand, exponent: float) -> Ref:
-    sample = _samples([x.dtype])[0]
-    dtype = (np.asarray(sample) ** exponent).dtype
+    empty = isinstance(x, Ref) and x.size == 0  # NumPy refuses no power of that
+    sample = np.full(0 if empty else (), _samples([x.dtype])[0])
+    dtype = (sample**exponent).dtype
     base = typed(b, x, dtype)
+    if empty:
+        return base
     if exponent == 0.5:
         return b.map("sqrt", dtype, base)
     if exponent == -1:
