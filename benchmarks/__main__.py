@@ -30,7 +30,7 @@ def _line(row: Row) -> str:
         ours,
         row.peer,
         theirs,
-        f"{row.ratio:.3g}×",
+        f"{row.ratio:,.0f}×" if row.ratio >= 100 else f"{row.ratio:.3g}×",
         target,
         floor,
     ]
