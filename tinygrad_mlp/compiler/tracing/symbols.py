@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from tinygrad_mlp.autograd.errors import TraceError
-from tinygrad_mlp.compiler.ir import Node, Ref, dense_strides
+from tinygrad_mlp.compiler.ir import Ref, dense_strides
 
 
 class Memory:
     """One block of memory as eager mode would have it. Each write gives it new `content`."""
 
-    __slots__ = ("content", "slot")
+    __slots__ = ("content",)
 
-    def __init__(self, content: Ref, slot: Node | None = None) -> None:
+    def __init__(self, content: Ref) -> None:
         self.content = content
-        self.slot = slot  # where the block really lives, if outside the function
 
 
 class Symbol:

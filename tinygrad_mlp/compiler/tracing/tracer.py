@@ -73,7 +73,7 @@ class Tracer:
         """Treat `tensor` as one that each call brings anew."""
         tensor._shared_storage()
         slot = self.builder.node("slot", tensor.shape, tensor.dtype, attr=label)
-        outside = Outside(tensor, Memory(slot.whole(), slot), slot, None)
+        outside = Outside(tensor, Memory(slot.whole()), slot, None)
         self.outside.append(outside)
         self._symbols[id(tensor._value)] = tensor._value, Symbol(slot.whole(), outside.memory)
         return outside
@@ -123,7 +123,7 @@ class Tracer:
             )
         shape = (block.nbytes // tensor.dtype.itemsize,)
         slot = self.builder.node("slot", shape, tensor.dtype, attr=tensor.name or "captured")
-        self.outside.append(Outside(tensor, Memory(slot.whole(), slot), slot, block))
+        self.outside.append(Outside(tensor, Memory(slot.whole()), slot, block))
         return self.outside[-1].memory
 
     def _laid_out(self, content: Ref, layout: Ref) -> Ref:
