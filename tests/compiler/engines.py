@@ -173,5 +173,5 @@ class Traced:
 
     def on(self, engine, *args):
         self.engine = engine
-        with mock.patch.object(plan, "Executable", lambda effects, _: _Switchboard(self, effects)):
+        with mock.patch.object(plan, "Executable", lambda effects, *_: _Switchboard(self, effects)):
             return self.compiled(*args)

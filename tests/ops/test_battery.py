@@ -104,7 +104,7 @@ def test_value_and_derivatives(case, seed, kind):
     arrays, keywords = case.example(seed, kind)
     for dtype in TOLERANCE:
         check_value(case, arrays, keywords, dtype)
-    if OPS[case.op].differentiable:
+    if OPS[case.op].differentiates:
         pair = partial(case.function, **keywords), partial(case.reference, **keywords)
         generator = np.random.default_rng([seed, 1])
         check_first_derivative(*pair, arrays, generator)
@@ -123,5 +123,5 @@ def test_the_case_runs_its_op(case, monkeypatch):
     arrays, keywords = case.example()
     out = case.function(*leaves(arrays), **keywords)
     assert calls
-    if op.differentiable:
+    if op.differentiates:
         assert op in [node.op for node in walk(out)]

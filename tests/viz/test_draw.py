@@ -222,7 +222,7 @@ def test_a_worksheet_gives_no_gradient_away():
 
 def test_every_op_can_be_drawn():
     for case in ALL_CASES:
-        for seed, kind in [(0, "any"), (1, "scalar"), (2, "empty")] * OPS[case.op].differentiable:
+        for seed, kind in [(0, "any"), (1, "scalar"), (2, "empty")] * any(OPS[case.op].rules):
             arrays, keywords = case.example(seed, kind)
             out = case.function(*leaves(arrays), **keywords).named("out")
             assert "<b>out</b> = " in tm.draw(out.sum()).graphviz.source, case

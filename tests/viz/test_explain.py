@@ -54,7 +54,7 @@ def test_the_numpy_gives_autodiffs_gradient_for_every_op(case):
         def function(*xs, keywords=keywords):
             return case.function(*xs, **keywords)
 
-        if OPS[case.op].differentiable:
+        if OPS[case.op].differentiates:
             varied = [x for x in inputs if x.requires_grad]
             loss = weighted(function(*inputs).sin())
         else:  # it can only be inside a rule

@@ -69,7 +69,7 @@ def test_what_does_harm_comes_before_what_does_none():
 
 
 def test_an_overflow_is_followed_back_through_every_op():
-    for case in (case for case in ALL_CASES if OPS[case.op].differentiable):
+    for case in (case for case in ALL_CASES if OPS[case.op].differentiates):
         for seed, kind in [(0, "any"), (3, "any"), (1, "scalar")]:
             arrays, keywords = case.example(seed, kind)
             overflow = variable(1000.0).exp().named("overflow")

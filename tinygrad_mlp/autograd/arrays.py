@@ -12,7 +12,7 @@ Array: TypeAlias = NDArray[Any]
 # step would fault all of its arrays in afresh, at twice the cost. This block is never touched.
 np.empty(30 * 2**20, np.uint8)
 
-_USUAL = frozenset(map(np.dtype, (np.float32, np.float64, np.int64, np.bool_)))
+DTYPES = frozenset(map(np.dtype, "?efd" + np.typecodes["AllInteger"]))  # all that a Tensor holds
 
 
 def numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -23,13 +23,13 @@ def numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
             f"a Tensor holds booleans, integers or floats of up to 64 bits, not {checked}. "
             "Encode the data as real numbers first."
         )
-    return checked if checked.isnative else checked.newbyteorder("=")
+    return checked if checked in DTYPES else np.dtype(f"{checked.kind}{checked.itemsize}")
 
 
 def as_array(data: Any) -> Array:
     """`data` (numbers, lists, arrays, DataFrames) as an array, which may share its memory."""
     if type(data) is np.ndarray:
-        if data.dtype in _USUAL:
+        if data.dtype in DTYPES:
             return data
     else:
         if getattr(data, "mask", None) is not None and isinstance(data, np.ndarray):

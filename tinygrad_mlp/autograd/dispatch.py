@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from numpy import float64, generic, ndarray
 
 from tinygrad_mlp.autograd import tensor as tensors  # still loading: Tensor's methods come here
-from tinygrad_mlp.autograd.arrays import as_array
+from tinygrad_mlp.autograd.arrays import DTYPES, as_array
 from tinygrad_mlp.autograd.mode import mode
 from tinygrad_mlp.autograd.op import Elementwise, Op, Operand
 from tinygrad_mlp.autograd.ops import shapes
@@ -77,12 +77,61 @@ def apply(op: Op, /, *inputs: Any, **params: Any) -> Tensor:
     """Run `op` on Tensors, arrays or numbers, and record it if an input needs a gradient."""
     values = []
     needs = 0
+    all_tensors = True
+    for x in inputs:
+        if isinstance(x, Operand):
+            values.append(x._value)
+            needs |= x._needs
+        elif _can_take(op, x, inputs):
+            values.append(x)
+            all_tensors = False
+        else:
+            return apply(op, *_converted(op, inputs), **params)
+    if op.views and isinstance(values[0], generic):  # a NumPy scalar has no memory to share
+        inputs[0]._shared_storage()
+        values[0] = inputs[0]._value
+    try:
+        if mode.tracer is None:
+            value = op.forward(*values, **params)
+        else:
+            value = mode.tracer.evaluate(op, inputs, params)
+    except (ValueError, IndexError, TypeError) as error:
+        if op.hint is None:
+            raise
+        cause = error.__cause__ or error  # a forward that calls other ops restates only once
+        raise op.refusal(values, cause) from cause
+    if not (needs and op.differentiates and mode.recording and value.dtype.kind == "f"):
+        out = wrap(value)
+    elif needs & GRADIENT:
+        out = wrap(value, needs, op, inputs if all_tensors else _as_parents(inputs, value), params)
+    else:
+        out = wrap(value, needs, COMPILED)
+    if op.views and not isinstance(value, generic):
+        out._storage = inputs[0]._shared_storage()
+    return out
+
+
+def _can_take(op: Op, x: Any, inputs: tuple[Any, ...]) -> bool:
+    """Whether `op` takes as it is an input that is not a Tensor. A view needs a Tensor's memory."""
+    if type(x) is ndarray:
+        return x.dtype in DTYPES and not (op.views and x is inputs[0])
+    meets_an_array = not NUMBERS.issuperset(map(type, inputs))
+    return type(x) in NUMBERS and isinstance(op, Elementwise) and meets_an_array
+
+
+def _converted(op: Op, inputs: tuple[Any, ...]) -> list[Any]:
+    first, *rest = (x if _can_take(op, x, inputs) else as_operand(x) for x in inputs)
+    return [as_tensor(first) if op.views else first, *rest]
+
+
+def _as_parents(inputs: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
+    """An outside array is copied, because its owner may change it before backward."""
+    parents = []
     for x in inputs:
         if not isinstance(x, Operand):
-            return _apply_to_mixed(op, inputs, params)
-        values.append(x._value)
-        needs |= x._needs
-    return _run(op, inputs, values, params, needs)
+            x = wrap(x.copy() if type(x) is ndarray else value.dtype.type(x))
+        parents.append(x)
+    return tuple(parents)
 
 
 def arithmetic(op: Op) -> tuple[Operator, Operator]:
@@ -94,16 +143,17 @@ def arithmetic(op: Op) -> tuple[Operator, Operator]:
                 return apply(op, a, b)
             b = wrap(a._value.dtype.type(b))
         x, y, needs = a._value, b._value, a._needs | b._needs
-        # A leaf holds a 0-d array, whose arithmetic is ten times as slow as a NumPy scalar's.
-        if type(x) is ndarray and not x.ndim:
-            x = x[()]
+        if type(x) is ndarray:
+            if x.ndim:
+                return apply(op, a, b)
+            x = x[()]  # a leaf's 0-d array, whose arithmetic is ten times as slow as a scalar's
         if type(y) is ndarray and not y.ndim:
             y = y[()]
         if type(x) is type(y) is float64 and needs <= GRADIENT and mode.tracer is None:
             if needs and mode.recording:
                 return wrap(op.forward(x, y), GRADIENT, op, (a, b), TWO_SCALARS)
             return wrap(op.forward(x, y))
-        return _run(op, (a, b), [x, y], NO_PARAMS, needs)
+        return apply(op, a, b)
 
     def reflected(b: Tensor, a: Any) -> Tensor:
         return run(wrap(b._value.dtype.type(a)), b) if _is_number_for(b, a) else apply(op, a, b)
@@ -114,57 +164,3 @@ def arithmetic(op: Op) -> tuple[Operator, Operator]:
 def _is_number_for(tensor: Tensor, other: Any) -> bool:
     """Whether `other` is a Python number that takes the dtype of `tensor`."""
     return type(other) in NUMBERS and tensor._value.dtype.kind == "f" and mode.tracer is None
-
-
-def _apply_to_mixed(op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
-    numbers_stay = isinstance(op, Elementwise) and not NUMBERS.issuperset(map(type, inputs))
-    operands = [x if numbers_stay and type(x) in NUMBERS else as_operand(x) for x in inputs]
-    if op.views:
-        operands[0] = as_tensor(operands[0])
-    values = []
-    needs = 0
-    for x in operands:
-        if isinstance(x, Operand):
-            needs |= x._needs
-            x = x._value
-        values.append(x)
-    out = _run(op, tuple(operands), values, params, needs)
-    if out.parents:
-        out.parents = tuple([_as_parent(x, out) for x in operands])
-        out._born = tick()
-    return out
-
-
-def _as_parent(x: Any, out: Tensor) -> Tensor:
-    if isinstance(x, tensors.Tensor):
-        return x
-    # An outside array is copied, because its owner may change it before backward.
-    return wrap(out._value.dtype.type(x) if type(x) in NUMBERS else x.copy())
-
-
-def _run(
-    op: Op, inputs: tuple[Any, ...], values: list[Any], params: dict[str, Any], needs: int
-) -> Tensor:
-    if op.views and isinstance(values[0], generic):  # a NumPy scalar has no memory to share
-        inputs[0]._shared_storage()
-        values[0] = inputs[0]._value
-    tracer = mode.tracer
-    try:
-        if tracer is None:
-            value = op.forward(*values, **params)
-        else:
-            value = tracer.evaluate(op, inputs, params)
-    except (ValueError, IndexError, TypeError) as error:
-        if op.hint is None:
-            raise
-        cause = error.__cause__ or error  # a forward that calls other ops restates only once
-        raise op.refusal(values, cause) from cause
-    if not (needs and op.differentiable and mode.recording and value.dtype.kind == "f"):
-        out = wrap(value)
-    elif needs & GRADIENT:
-        out = wrap(value, needs, op, inputs, params)
-    else:
-        out = wrap(value, needs, COMPILED)
-    if op.views and not isinstance(value, generic):
-        out._storage = inputs[0]._shared_storage()
-    return out

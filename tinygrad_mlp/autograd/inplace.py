@@ -14,7 +14,7 @@ from tinygrad_mlp.autograd.graph import describe
 from tinygrad_mlp.autograd.mode import mode, no_grad
 from tinygrad_mlp.autograd.op import Op, Operand, Value
 from tinygrad_mlp.autograd.ops import indexing
-from tinygrad_mlp.autograd.storage import COMPILED, redefinitions, tick
+from tinygrad_mlp.autograd.storage import COMPILED, mark_written, redefinitions, tick
 
 if TYPE_CHECKING:
     from tinygrad_mlp.autograd.tensor import Tensor
@@ -32,7 +32,7 @@ def writable(tensor: Tensor) -> Value:
     storage = tensor._storage or tensor._shared_storage()
     if not tensor._value.flags.writeable:
         raise read_only()
-    storage.mark_written()
+    mark_written(storage)
     return tensor._value
 
 
@@ -95,7 +95,7 @@ def _write_item(target: Tensor, key: Any, value: Any) -> None:
         target._value[indexing.filled(template, [_raw(array) for array in arrays])] = value
     except (ValueError, IndexError) as error:
         raise indexing.set_item.refusal([target, value], error) from None
-    storage.mark_written()
+    mark_written(storage)
 
 
 def _record_item(target: Tensor, key: Any, value: Any) -> None:
@@ -144,9 +144,9 @@ def retype(tensor: Tensor, dtype: np.dtype[Any]) -> None:
     """Move a leaf and its gradient to new memory of another dtype. Its identity stays."""
     if tensor.dtype == dtype:
         return
-    tensor._shared_storage().mark_written()
+    mark_written(tensor._shared_storage())
     tensor._value, tensor._storage = tensor._value.astype(dtype, order="C"), None
     redefinitions.note()
-    tensor._shared_storage().mark_written()
+    mark_written(tensor._shared_storage())
     grad = tensor._stored_grad()
     tensor._grad = None if grad is None else wrap(grad._value.astype(dtype))

@@ -8,7 +8,7 @@ at all. None stands for every entry.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,8 +38,8 @@ def carries_a_mask(node: Tensor) -> bool:
 class Masks:
     """The mask of each node that one backward pass has reached and not yet left."""
 
-    def __init__(self) -> None:
-        self.of: dict[Tensor, Value | None] = {}
+    def __init__(self, used_in_full: Iterable[Tensor]) -> None:
+        self.of: dict[Tensor, Value | None] = dict.fromkeys(used_in_full)
 
     def narrow(
         self, node: Tensor, position: int, part: Value, out: Value, inputs: Sequence[Value]
@@ -84,9 +84,11 @@ def _narrow(
     """The contribution to one input with its unused entries cleared, and the mask of the rest."""
     if isinstance(op, Elementwise):
         slope = op.slope(position, out, inputs, params)
+        if type(slope) is int:
+            return contribution, mask
         if op.selects:
             return contribution, slope != 0 if mask is None else mask & (slope != 0)
-        return contribution if type(slope) is int else masked(contribution, mask), mask
+        return masked(contribution, mask), mask
     if isinstance(op, Join):
         return contribution, op.pullback(position, mask, out, inputs, params)
     if op.selects or isinstance(op, Movement):

@@ -7,7 +7,8 @@ give higher derivatives, formulas and compiled code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,7 +56,8 @@ class Op:
         self.name = name
         self.forward = forward
         self.rules = rules
-        self.differentiable = any(rules)
+        # The positions of the inputs that have a derivative.
+        self.differentiates: Container[int] = {i for i, rule in enumerate(rules) if rule}
         self.selects = selects
         self.views = views
         self.hint = hint
@@ -74,10 +76,6 @@ class Op:
             if isinstance(operand, Operand):
                 return operand._apply(self, *inputs, **params)
         return self.forward(*inputs, **params)
-
-    def differentiates(self, position: int) -> bool:
-        """Whether the input at `position` has a derivative."""
-        return position < len(self.rules) and self.rules[position] is not None
 
     def pullback(
         self, position: int, g: Value, out: Value, inputs: Sequence[Value], params: dict[str, Any]
@@ -134,8 +132,9 @@ class AlongAxes(Op):
 class Variadic(Op):
     """An op of any number of inputs, with one `rule(position, g, out, inputs, **params)`."""
 
-    def differentiates(self, position: int) -> bool:
-        return True
+    def __init__(self, name: str, forward: Rule, rule: Rule, **options: Any) -> None:
+        super().__init__(name, forward, rule, **options)
+        self.differentiates = range(sys.maxsize)
 
     def pullback(
         self, position: int, g: Value, out: Value, inputs: Sequence[Value], params: dict[str, Any]
@@ -147,7 +146,7 @@ class Join(Variadic, Movement):
     """A movement of any number of inputs into one array."""
 
 
-_SAME_SIZE_INTEGER = {2: np.int16, 4: np.int32, 8: np.int64}
+_SAME_SIZE_INTEGER = {size: np.dtype(f"i{size}") for size in (2, 4, 8)}
 
 
 def _zero_unless(x: Any, keep: Any) -> Any:
@@ -156,7 +155,8 @@ def _zero_unless(x: Any, keep: Any) -> Any:
     if x.dtype.kind != "f":
         return x * keep
     # Multiplying the bits clears inf and NaN too, several times faster than np.where.
-    return (x.view(_SAME_SIZE_INTEGER[x.itemsize]) * keep).view(x.dtype)
+    bits = _SAME_SIZE_INTEGER[x.itemsize]
+    return (x.view(bits) * keep.astype(bits)).view(x.dtype)
 
 
 masked = Elementwise("masked", _zero_unless, lambda out, x, keep: keep, None, selects=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tinygrad_mlp.autograd.op import Op
@@ -46,24 +47,31 @@ class Storage:
     def __init__(self, owner_born: int) -> None:
         self.owner_born = owner_born  # any other Tensor with this storage is a view
         self.written_at = 0
+        # The nodes that a write here would make stale, by their id. They are not kept alive.
         self.dependents: dict[int, weakref.ref[Tensor]] = {}
         # A recorded `h[i] = v` moves h to new storage, and keeps its former self as `earlier`.
         self.earlier: Tensor | None = None
         self.replaced_at = 0
 
-    def mark_written(self) -> None:
-        """Stamp a write, and free the graphs that it makes stale: they could only raise now."""
-        self.written_at = tick()
-        if self.dependents:
-            self.release_dependents()
 
-    def watch(self, node: Tensor) -> None:
-        """Remember, without keeping it alive, a node that a write here would make stale."""
-        self.dependents[id(node)] = weakref.ref(node)
+def watch(node: Tensor, inputs: Iterable[Tensor]) -> None:
+    """Have a write to any leaf among `inputs` free the graph behind `node`."""
+    key, reference = id(node), weakref.ref(node)
+    for each in inputs:
+        if each.op is None:
+            (each._storage or each._shared_storage()).dependents[key] = reference
 
-    def release_dependents(self) -> None:
-        dependents, self.dependents = self.dependents, {}
-        for reference in dependents.values():
-            node = reference()
-            if node is not None:
-                node.op, node.parents, node.params = RELEASED, (), {}
+
+def mark_written(*storages: Storage) -> None:
+    """Stamp a write, and free the graphs that it makes stale: they could only raise now."""
+    now = tick()
+    stale: dict[int, weakref.ref[Tensor]] = {}
+    for storage in storages:
+        storage.written_at = now
+        if storage.dependents:
+            stale |= storage.dependents
+            storage.dependents = {}
+    for reference in stale.values():
+        node = reference()
+        if node is not None:
+            node.op, node.parents, node.params = RELEASED, (), {}

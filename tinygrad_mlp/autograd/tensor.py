@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Never
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -45,6 +46,10 @@ def _equality(op: Op) -> Callable[[Tensor, Any], Any]:
         return apply(op, self, other) if numeric else NotImplemented
 
     return compare
+
+
+def _of_the_value(name: str) -> property:
+    return property(attrgetter(f"_value.{name}"), doc=f"The {name} of the values, as in NumPy.")
 
 
 class Tensor(Operand):
@@ -105,21 +110,13 @@ class Tensor(Operand):
 
     _apply = staticmethod(apply)
 
-    @property
-    def shape(self) -> Shape:
-        return self._value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._value.ndim
-
-    @property
-    def size(self) -> int:
-        return self._value.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._value.dtype
+    if TYPE_CHECKING:
+        shape: Shape
+        ndim: int
+        size: int
+        dtype: np.dtype[Any]
+    else:
+        shape, ndim, size, dtype = map(_of_the_value, ("shape", "ndim", "size", "dtype"))
 
     def named(self, name: str) -> Tensor:
         """Name this Tensor, which also keeps its gradient, and return it."""
@@ -349,7 +346,7 @@ class Tensor(Operand):
     @property
     def mT(self) -> Tensor:
         """The last two axes swapped: each matrix of a batch, transposed."""
-        return shapes.swapaxes(self, -1, -2)
+        return self.T if self.ndim == 2 else shapes.swapaxes(self, -1, -2)
 
 
 habits.explain_missing_attributes(Tensor)

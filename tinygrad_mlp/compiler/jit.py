@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_mlp.autograd.mode import mode
-from tinygrad_mlp.compiler.threads import ForkSafeLock
+from tinygrad_mlp.compiler.threads import ForkSafeLock, get_num_threads
 from tinygrad_mlp.compiler.tracing.arguments import with_tensors
 from tinygrad_mlp.compiler.tracing.guards import MISS, Guard, Inlined
 
@@ -92,7 +92,7 @@ class Compiled(Inlined):
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return Plan(trace(self.function, args, kwargs))
+            return Plan(trace(self.function, args, kwargs), get_num_threads())
         finally:
             if collecting:
                 gc.enable()

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_mlp.autograd.storage import tick
+from tinygrad_mlp.autograd.storage import mark_written, tick
 from tinygrad_mlp.compiler.codegen.module import REPEATS
 from tinygrad_mlp.compiler.results import Results
 from tinygrad_mlp.compiler.runtime.executable import Executable
-from tinygrad_mlp.compiler.threads import get_num_threads
+from tinygrad_mlp.compiler.target import Target
 from tinygrad_mlp.compiler.tracing.guards import MISS, Guard, unless_all_hold
 from tinygrad_mlp.compiler.tracing.trace import Trace
 
@@ -29,11 +29,11 @@ _UNKNOWN_CAUSE = Guard("the state that it reads", "False")
 class Plan:
     """`call(args, kwargs, repeats)` gives the function's result, or MISS if a guard fails."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, threads: int, target: Target | None = None) -> None:
         results = Results(trace)
         self._name = trace.name
         self._guards = [g._replace(undo=None) for g in trace.finish()]  # which holds the snapshot
-        self.executable = Executable(trace.tracer.builder.effects, get_num_threads())
+        self.executable = Executable(trace.tracer.builder.effects, threads, target)
         captured = {o.slot: o.array for o in trace.tracer.outside if o.array is not None}
         for slot, array in (results.buffers | captured).items():
             self.executable.bind(slot, array)
@@ -101,8 +101,10 @@ def _stamps(trace: Trace) -> list[str]:
     written = [o.tensor._storage for o in trace.tracer.outside if o.written and o.array is not None]
     trained = {tensor._storage for tensor in trace.snapshot.tensors if tensor._needs}
     parameters = [trace.name(storage) for storage in written if storage in trained]
-    return [
-        *(f"{trace.name(storage)}.written_at = now" for storage in written),
-        *(f"{x.tensor}._storage.mark_written()" for x in trace.inputs.all if x.outside.written),
-        *(f"if {storage}.dependents: {storage}.release_dependents()" for storage in parameters),
-    ]
+    mark = trace.name(mark_written)
+    lines = [f"{trace.name(storage)}.written_at = now" for storage in written]
+    lines += [f"{mark}({x.tensor}._storage)" for x in trace.inputs.all if x.outside.written]
+    if parameters:
+        watched = " or ".join(f"{storage}.dependents" for storage in parameters)
+        lines.append(f"if {watched}: {mark}({', '.join(parameters)})")
+    return lines

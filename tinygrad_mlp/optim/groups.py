@@ -15,16 +15,26 @@ BufferNames: TypeAlias = Callable[[Mapping[str, Any]], tuple[str, ...]]
 class ParamGroup(MutableMapping[str, Any]):
     """Reads and writes like PyTorch's dict: `group["params"]`, `group["lr"] = 0.01`."""
 
+    __slots__ = ("__dict__", "__weakref__", "_shortcuts")
+    _shortcuts: Any  # what eager steps keep. As a private slot, it is no part of a trace's guards
+
     def __init__(
         self, params: list[Tensor], defaults: Mapping[str, Any], buffer_names: BufferNames
     ) -> None:
-        self.params = tuple(params)
+        self.params, self._shortcuts = tuple(params), None
         self.name: str | None = None
         self.rate = LiveNumber(number("lr", defaults["lr"]))  # so a schedule never recompiles
         self.settings = {k: like_default(k, v, v) for k, v in defaults.items() if k != "lr"}
         self.buffer_names = buffer_names
         self.kept = buffer_names(self.settings)
         self.states, self.bundle = allocate(params, self.kept, {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._shortcuts = None
 
     def reallocate(self) -> None:
         """Make the buffers that the settings and dtypes call for now, keeping their values."""

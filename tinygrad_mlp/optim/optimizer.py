@@ -7,23 +7,21 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
 from tinygrad_mlp.autograd.mode import mode, no_grad
-from tinygrad_mlp.autograd.op import Value, masked
+from tinygrad_mlp.autograd.op import Value
 from tinygrad_mlp.optim import saving
 from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves, parameters_in
 from tinygrad_mlp.optim.settings import check_kind
-from tinygrad_mlp.optim.state import Bundle, State
+from tinygrad_mlp.optim.shortcuts import Shortcuts
+from tinygrad_mlp.optim.state import FLUSH_EVERY, State, flush_subnormals
 
-_FLUSH_EVERY = 32  # steps, in eager mode; compiled code flushes in passing, at every step
 _Update = TypeVar("_Update", bound=Callable[..., None])
 
 
 def entrywise(update: _Update) -> _Update:
-    """Mark an `update` that treats each entry alone, so that parameters may be joined into one."""
+    """Mark an `update` that treats each entry alone, so that it may take the shortcuts."""
     update.entrywise = True  # type: ignore[attr-defined]
     return update
 
@@ -96,8 +94,7 @@ class Optimizer:
         A `closure` is called first, to compute the gradients, and its result is returned.
         """
         result = None if closure is None else closure()
-        with no_grad():
-            updated = sum([self._step_group(group) for group in self.param_groups])
+        updated = sum(map(self._step_group, self.param_groups))
         if not updated and any(p.requires_grad for g in self.param_groups for p in g.params):
             warnings.warn(
                 "step() found no gradients, so nothing changed. Call loss.backward() between "
@@ -108,52 +105,31 @@ class Optimizer:
         return result
 
     def _step_group(self, group: ParamGroup) -> int:
-        settings = {"lr": group.rate.get(), **group.settings}
-        grads = {p: g for p in group.params if p._needs and (g := p.grad) is not None}
-        updated = len(grads)
-        if mode.tracer is None and hasattr(self.update, "entrywise"):
-            if group.bundle and not group.bundle.is_intact():
-                group.reallocate()
-            if group.bundle:
-                self._step_bundle(group.bundle, grads, settings)
-        for state in group.states if grads else ():
-            if state.parameter in grads:
-                self._step_one(state, grads[state.parameter], settings)
-        return updated
+        """Returns how many parameters were due."""
+        if mode.tracer is not None or not hasattr(self.update, "entrywise"):
+            return self._step_each(group, group.states)
+        due = [p for p in group.params if p._needs and p._stored_grad() is not None]
+        if group._shortcuts is None or not group._shortcuts.fit(group, due):
+            group._shortcuts = Shortcuts(group, due)
+        if group._shortcuts.step_natively(self._step_each, group):
+            return len(due)
+        if rest := group._shortcuts.step_joined(self.update, group):
+            self._step_each(group, rest)
+        return len(due)
 
-    def _step_bundle(
-        self, bundle: Bundle, grads: dict[Tensor, Tensor], settings: dict[str, Any]
-    ) -> None:
-        """Update the members and take them out of `grads`, if they are all due for one step."""
-        params, counts = [member.parameter for member in bundle.members], bundle.counts._value
-        done = set(counts.tolist())
-        if len(done) > 1 or not all(map(grads.__contains__, params)):
-            return
-        arrays, t = [writable(parameter) for parameter in params], done.pop() + 1
-        p = np.concatenate(arrays, axis=None)
-        g = np.concatenate([grads.pop(parameter)._value for parameter in params], axis=None)
-        self._run_rule(p, g, [buffer._value for buffer in bundle.buffers], t, settings)
-        for array, place in zip(arrays, bundle.places, strict=True):
-            array[...] = p[place].reshape(array.shape)
-        counts.fill(t)
-
-    def _step_one(self, state: State, grad: Tensor, settings: dict[str, Any]) -> None:
-        for buffer in state.buffers:
-            retype(buffer, state.parameter.dtype)  # after model.astype
-        p, g, t = writable(state.parameter), readable(grad), state.steps.get() + 1
-        buffers = [writable(buffer) for buffer in state.buffers]
-        self._run_rule(p, g, buffers, t, settings)
-        state.steps.set(t)
-
-    def _run_rule(
-        self, p: Value, g: Value, buffers: list[Value], t: Any, settings: dict[str, Any]
-    ) -> None:
-        self.update(p, g, *buffers, t=t, **settings)
-        if (mode.tracer is not None or t % _FLUSH_EVERY == 0) and p.dtype != np.float16:
-            # A dead unit's averages decay into subnormal numbers and stay there for good, and
-            # some processors take a hundred times as long over those.
-            for buffer in buffers:
-                buffer[...] = masked(buffer, ~(abs(buffer) < float(np.finfo(p.dtype).tiny)))
+    def _step_each(self, group: ParamGroup, states: Iterable[State], flush: bool = True) -> int:
+        due = [(s, g) for s in states if s.parameter._needs and (g := s.parameter.grad) is not None]
+        with no_grad():
+            for (parameter, steps, tensors), grad in due:
+                for tensor in tensors:
+                    retype(tensor, parameter.dtype)  # after model.astype
+                p, g, t = writable(parameter), readable(grad), steps.get() + 1
+                buffers = [writable(tensor) for tensor in tensors]
+                self.update(p, g, *buffers, t=t, lr=group.rate.get(), **group.settings)
+                steps.set(t)
+                if flush and (mode.tracer is not None or t % FLUSH_EVERY == 0):
+                    flush_subnormals(buffers)
+        return len(due)
 
     # Saving and restoring
 

@@ -3,6 +3,7 @@
 `eps` is added outside a root, as in PyTorch, and `eps_root` inside it, as in many textbooks.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -74,7 +75,8 @@ class SGD(Optimizer):
         if s["momentum"]:
             (v,) = buffers
             v *= s["momentum"]
-            v += (1 - s["dampening"] * (s["t"] > 1)) * g if s["dampening"] else g
+            damped = s["dampening"] and s["dampening"] * (1 - 1 // s["t"])  # 0 at the first step
+            v += (1 - damped) * g if s["dampening"] else g
             g = g + s["momentum"] * v if s["nesterov"] else v
         p -= g if s["lr_in_velocity"] else s["lr"] * g
 
@@ -229,7 +231,7 @@ class Adam(Optimizer):
         correction = 1 - beta2**t
         if s["eps_root"]:
             v = v + s["eps_root"] * correction
-        root = correction**0.5
+        root = math.sqrt(correction) if type(correction) is float else correction**0.5
         p -= (s["lr"] * root / (1 - beta1**t)) * (m / (np.sqrt(v) + s["eps"] * root))
 
 

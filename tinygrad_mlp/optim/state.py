@@ -1,8 +1,7 @@
 """What an optimizer remembers, laid out so that eager steps are cheap.
 
-A NumPy call on a small array costs the same whatever its size. So the buffers of all the small
-parameters lie end to end, as a bundle, and one run of the update rule serves them all. Everything
-here is a tuple, which costs a compiled step no guards.
+The buffers of all the small parameters lie end to end, as a bundle, so that one run of the update
+rule can serve them all. Everything here is a tuple, which costs a compiled step no guards.
 """
 
 import itertools
@@ -14,8 +13,9 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.live import LiveNumber
-from tinygrad_mlp.autograd.op import Shape
+from tinygrad_mlp.autograd.op import Shape, Value, masked
 
+FLUSH_EVERY = 32  # steps, in eager mode; compiled code flushes in passing, at every step
 _SMALL = 8192  # entries; above this, copying a parameter in and out costs more than it saves
 
 
@@ -31,7 +31,7 @@ class Bundle(NamedTuple):
     """`counts` and `buffers` are the memory of the `members`' own, each as one flat Tensor."""
 
     members: tuple[State, ...]
-    places: tuple[slice, ...]
+    starts: tuple[int, ...]  # of each member's entries, and then their end
     counts: Tensor
     buffers: tuple[Tensor, ...]
     dtype: np.dtype[Any]
@@ -69,6 +69,13 @@ def values_by_name(state: State, names: Sequence[str]) -> dict[str, Any]:
     return {name: t._value for name, t in zip(("step", *names), _tensors(state), strict=True)}
 
 
+def flush_subnormals(buffers: Sequence[Value]) -> None:
+    """A dead unit's averages decay into them for good, and some processors are then very slow."""
+    for buffer in buffers:
+        if buffer.dtype != np.float16:
+            buffer[...] = masked(buffer, ~(abs(buffer) < float(np.finfo(buffer.dtype).tiny)))
+
+
 def _tensors(state: State) -> tuple[Tensor, ...]:
     return state.steps.cell, *state.buffers
 
@@ -89,6 +96,5 @@ def _bundled(params: Sequence[Tensor], buffers: int) -> Bundle:
         steps = LiveNumber(0)
         steps.cell = wrap(np.ndarray((), counter, memory, i * counter.itemsize))
         members.append(State(p, steps, pieces(start, p.shape)))
-    places = tuple(itertools.starmap(slice, itertools.pairwise([*starts, size])))
     counts = wrap(np.ndarray(len(params), counter, memory))
-    return Bundle(tuple(members), places, counts, pieces(0, (size,)), dtype)
+    return Bundle(tuple(members), (*starts, size), counts, pieces(0, (size,)), dtype)

@@ -68,7 +68,7 @@ class Trace:
         return [
             (node, position)
             for position, parent in enumerate(node.parents)
-            if parent.requires_grad and op_of(node).differentiates(position)
+            if parent.requires_grad and position in op_of(node).differentiates
         ]
 
     def after(self, starts: Iterable[Tensor], stop: Collection[Tensor] = ()) -> list[Tensor]:

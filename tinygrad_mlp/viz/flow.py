@@ -20,7 +20,8 @@ def gradients_of(nodes: Sequence[Tensor], gradient: Any = None) -> dict[Tensor, 
     if gradient is None and root.size != 1 and root.requires_grad:
         return {}
     needing = [node for node in nodes if node.requires_grad]
-    return backpropagate(needing, seed_for(root, gradient), needing)
+    found = backpropagate(needing, seed_for(root, gradient), needing)
+    return {node: found[node] for node in reversed(needing) if node in found}
 
 
 def edges_into(node: Tensor, gradients: Collection[Tensor]) -> list[tuple[int, Tensor]]:
@@ -28,7 +29,7 @@ def edges_into(node: Tensor, gradients: Collection[Tensor]) -> list[tuple[int, T
     op = node.op
     if op is None or node not in gradients:
         return []
-    return [(i, x) for i, x in enumerate(node.parents) if x in gradients and op.differentiates(i)]
+    return [(i, x) for i, x in enumerate(node.parents) if x in gradients and i in op.differentiates]
 
 
 def pulled_back(node: Tensor, position: int, g: Any) -> Any:

@@ -139,7 +139,7 @@ class Derivation(Formulas):
         found = backpropagate(
             nodes, recorder.stand_in(start), steps, pullback=pullback, masks=masks
         )
-        self.gradients = {node: recorder.term(grad) for node, grad in found.items()}
+        self.gradients = {n: recorder.term(found[n]) for n in reversed(steps) if n in found}
 
     def formula(self, node: Tensor) -> str:
         """The gradient of a named node or an input, over all its paths: `dL/dW = Xᵀ @ dL/dz`."""

@@ -163,7 +163,7 @@ def _feeding(node: Tensor, position: int, entries: Any) -> Any:
     """The entries of one parent that go into those `entries` of `node`."""
     op, parent = node.op, node.parents[position]
     assert op is not None
-    if op.differentiates(position) and (op.selects or isinstance(op, Movement)):
+    if position in op.differentiates and (op.selects or isinstance(op, Movement)):
         entries = flow.pulled_back(node, position, entries.astype(node.dtype)) != 0
     elif not isinstance(op, Elementwise):
         return np.True_

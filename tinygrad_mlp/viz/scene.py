@@ -193,7 +193,7 @@ class Scene:
         source, target, separate = key
         parent = node.parents[position]
         arrow = Arrow(f"e{len(self.arrows)}", self.boxes[source].id, self.boxes[target].id)
-        arrow.carries_gradient = parent.requires_grad and node.op.differentiates(position)
+        arrow.carries_gradient = parent.requires_grad and position in node.op.differentiates
         if separate is None:
             return arrow
         if len(node.parents) > 1 and node.op.name not in _ORDER_FREE:

@@ -14,7 +14,7 @@ copy = Elementwise("copy", lambda x: x.copy(), lambda out, x: 1)
 gradient_at = Elementwise(
     "gradient_at",
     lambda g, x: g.copy(),
-    lambda out, g, x: np.True_,
+    lambda out, g, x: 1,
     lambda out, g, x: np.False_,
     selects=True,
 )
@@ -113,9 +113,14 @@ def _clip(x: Any, low: Any, high: Any) -> Value:
     return np.minimum(np.maximum(x, low), high)
 
 
-relu = Elementwise(
-    "relu", lambda x: np.maximum(x, 0), lambda out, x: is_positive(out), selects=True
-)
+def _relu(x: Value) -> Value:
+    if type(x) is not np.ndarray or x.dtype.kind != "f" or not x.ndim:
+        return np.maximum(x, 0)
+    zeros = np.zeros(x.shape, x.dtype)  # against a single 0, NumPy does not use vectors
+    return np.maximum(x, zeros, out=zeros)
+
+
+relu = Elementwise("relu", _relu, lambda out, x: is_positive(out), selects=True)
 maximum = Elementwise(
     "maximum",
     np.maximum,

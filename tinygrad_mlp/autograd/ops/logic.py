@@ -34,7 +34,7 @@ right_shift = Elementwise("right_shift", operator.rshift)
 
 
 def _require(ok: Any, values: Any, *, error: Callable[[Any], Exception]) -> Any:
-    if not ok.all():
+    if np.count_nonzero(ok) < ok.size:  # several times as quick as .all()
         raise error(np.broadcast_to(values, ok.shape)[~ok][0].item())
     return np.True_
 

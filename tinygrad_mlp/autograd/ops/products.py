@@ -16,12 +16,20 @@ def as_rows(x: Value) -> Value:
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def product(a: Value, b: Value) -> Value:
+    """`a @ b`. For two matrices `dot` is quicker, but it takes one of a single entry for a factor
+    and then skips the other if that is 0, NaN and all."""
+    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.size > 1 < b.size:
+        return a.dot(b)
+    return a @ b
+
+
 def _left_rule(g: Value, out: Value, a: Value, b: Value) -> Value:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1 and b.ndim > 2:
         return (b @ g[..., None])[..., 0]
-    return g @ b.mT
+    return product(g, b.mT)
 
 
 def _right_rule(g: Value, out: Value, a: Value, b: Value) -> Value:
@@ -29,12 +37,12 @@ def _right_rule(g: Value, out: Value, a: Value, b: Value) -> Value:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
         return as_rows(a).T @ (g if g.ndim == 1 else g.reshape(g.size))
-    return as_rows(a).T @ as_rows(g) if b.ndim == 2 else a.mT @ g
+    return product(as_rows(a).T, as_rows(g)) if b.ndim == 2 else a.mT @ g
 
 
 matmul = Op(
     "matmul",
-    np.matmul,
+    lambda a, b: product(a, b) if a.ndim and b.ndim else np.matmul(a, b),  # which refuses
     _left_rule,
     _right_rule,
     hint="(n, k) @ (k, m) needs the same k on both sides: a .T may be missing, or you meant *.",

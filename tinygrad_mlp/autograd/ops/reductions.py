@@ -1,5 +1,6 @@
 """Ops that combine entries along axes. `axis` is a sorted tuple, except for cumsum and argmax."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,6 +11,8 @@ from tinygrad_mlp.autograd.ops.elementwise import as_float, cast
 from tinygrad_mlp.autograd.ops.shapes import broadcast_to, flip
 
 _NOT_EMPTY = "Reduce over an axis that has at least one entry."
+_SHORT_ROW = 32
+_MAX_ONES = 4096  # longer sums keep NumPy's pairwise accuracy
 
 
 def count(x: Value, axis: Shape) -> int:
@@ -34,6 +37,26 @@ total = Movement(
     np.add.reduce,
     lambda g, out, x, axis, keepdims: spread(g, x, axis),
 )
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(length: int, dtype: np.dtype[Any]) -> Value:
+    return np.ones(length, dtype)
+
+
+def quick_total(x: Value, axis: Shape, keepdims: bool) -> Value:
+    """`total`, up to rounding. A product with ones sums a matrix several times as quickly."""
+    if type(x) is np.ndarray and x.ndim == 2 and x.dtype.char in "fd":
+        rows, columns = x.shape
+        if axis == (0,) and 1 < rows <= _MAX_ONES:
+            sums = _ones(rows, x.dtype).dot(x)
+            return sums[None] if keepdims else sums
+        if axis == (1,) and 1 < columns <= _MAX_ONES:
+            sums = x.dot(_ones(columns, x.dtype))
+            return sums[:, None] if keepdims else sums
+    return total(x, axis=axis, keepdims=keepdims)
+
+
 cumsum: Movement = Movement(
     "cumsum",
     np.cumsum,
@@ -60,7 +83,14 @@ def _share_among_ties(g: Value, out: Value, x: Value, axis: Shape, keepdims: boo
     return masked(kept(g, x, axis) / ties, chosen)
 
 
-largest = AlongAxes("max", np.maximum.reduce, _share_among_ties, selects=True, hint=_NOT_EMPTY)
+def _largest(x: Value, axis: Shape, keepdims: Any) -> Value:
+    if axis == (1,) and x.ndim == 2 and x.shape[1] <= _SHORT_ROW:
+        peaks = np.maximum.reduce(x.T.copy())  # one loop for each column, and not for each row
+        return peaks[:, None] if keepdims else peaks
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
+
+
+largest = AlongAxes("max", _largest, _share_among_ties, selects=True, hint=_NOT_EMPTY)
 smallest = AlongAxes("min", np.minimum.reduce, _share_among_ties, selects=True, hint=_NOT_EMPTY)
 argmax = Op("argmax", np.argmax, hint=_NOT_EMPTY)
 argmin = Op("argmin", np.argmin, hint=_NOT_EMPTY)
@@ -140,12 +170,12 @@ def _below_peak(x: Value, axis: Shape) -> Value:
 
 def _softmax(x: Value, axis: Shape) -> Value:
     weights = np.exp(_below_peak(x, axis))
-    return weights / total(weights, axis=axis, keepdims=True)
+    return weights / quick_total(weights, axis, True)
 
 
 def _log_softmax(x: Value, axis: Shape) -> Value:
     shifted = _below_peak(x, axis)
-    return shifted - np.log(total(np.exp(shifted), axis=axis, keepdims=True))
+    return shifted - np.log(quick_total(np.exp(shifted), axis, True))
 
 
 def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -159,12 +189,12 @@ def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> Value:
 softmax = AlongAxes(
     "softmax",
     _softmax,
-    lambda g, out, x, axis: out * (g - total(g * out, axis=axis, keepdims=True)),
+    lambda g, out, x, axis: out * (g - quick_total(g * out, axis, True)),
 )
 log_softmax = AlongAxes(
     "log_softmax",
     _log_softmax,
-    lambda g, out, x, axis: g - np.exp(out) * total(g, axis=axis, keepdims=True),
+    lambda g, out, x, axis: g - np.exp(out) * quick_total(g, axis, True),
 )
 logsumexp = AlongAxes(
     "logsumexp",

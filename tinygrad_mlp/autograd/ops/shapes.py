@@ -9,9 +9,12 @@ from tinygrad_mlp.autograd.ops.indexing import Key, set_item
 
 
 def _broadcast_to(x: Value, shape: Shape) -> Value:
-    if isinstance(x, np.generic):  # a sum's gradient; NumPy's own function takes five times as long
-        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
-    return np.broadcast_to(x, shape)
+    if x.ndim or min(shape, default=0) < 1:
+        return np.broadcast_to(x, shape)
+    # A sum's gradient, for which NumPy's own function takes five times as long.
+    repeated = np.ndarray(shape, x.dtype, np.asarray(x), strides=(0,) * len(shape))
+    repeated.flags.writeable = False
+    return repeated
 
 
 reshape = Movement(

@@ -82,12 +82,17 @@ def _comparison(relation: str) -> Callable[[Vec, Vec], Vec]:
     return lambda a, b: a.compare(relation, b)
 
 
+def _contractible(instruction: str) -> Callable[[Vec, Vec], Vec]:
+    return lambda a, b: a.binary(
+        f"f{instruction}{' contract' * a.function.contracts}", instruction, b
+    )
+
+
 ELEMENTWISE: dict[str, Callable[..., Vec]] = {
     "copy": lambda x: x,
-    # `contract` lets a product and a sum become one fused multiply-add.
-    "add": lambda a, b: a.binary("fadd contract", "add", b),
-    "subtract": lambda a, b: a.binary("fsub contract", "sub", b),
-    "multiply": lambda a, b: a.binary("fmul contract", "mul", b),
+    "add": _contractible("add"),
+    "subtract": _contractible("sub"),
+    "multiply": _contractible("mul"),
     "divide": operator.truediv,
     "negative": operator.neg,
     "floor_divide": lambda a, b: _divmod(a, b)[0],

@@ -35,7 +35,8 @@ def _number(value: Any, dtype: DType) -> str:
 
 
 class Function:
-    def __init__(self) -> None:
+    def __init__(self, contracts: bool = False) -> None:
+        self.contracts = contracts  # see Target
         self.lines = ["entry:"]
         self._block = "entry"
         self._count = 0

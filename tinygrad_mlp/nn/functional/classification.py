@@ -76,8 +76,9 @@ def labels_and_counts(
     labels = as_indices(
         target,
         classes,
-        f"{op.name}: label {{}} is not one of the {classes} classes, 0 to {classes - 1}. Number "
-        "the classes from 0 and give the model one output for each, or skip it with ignore_index.",
+        "{name}: label {} is not one of the {count} classes, 0 to {last}. Number the classes "
+        "from 0 and give the model one output for each, or skip it with ignore_index.",
+        op.name,
     )
     weight = _class_weights(op, weight, scores)
     counts = used if weight is None else times(used, gather(weight, labels, key=(ARRAY,)))

@@ -61,8 +61,9 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor
     indices = as_indices(
         as_operand(input),
         rows,
-        f"embedding: index {{}} is not one of the {rows} rows, 0 to {rows - 1}. "
+        "{name}: index {} is not one of the {count} rows, 0 to {last}. "
         "Number the items from 0, or raise num_embeddings.",
+        "embedding",
     )
     return apply(ops.embedding, weight, indices, padding_idx=padding_row(padding_idx, rows))
 
@@ -71,8 +72,9 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
     """Labels as integer rows of 0 with one 1. By default the largest label is the last class."""
     labels = as_tensor(tensor)
     classes = check_size("num_classes", int(labels.max()) + 1 if num_classes == -1 else num_classes)
-    message = f"one_hot: label {{}} is not one of the {classes} classes, 0 to {classes - 1}"
-    return losses.one_hot(as_indices(labels, classes, message), classes, np.dtype(np.int64))
+    message = "{name}: label {} is not one of the {count} classes, 0 to {last}"
+    labels = as_indices(labels, classes, message, "one_hot")
+    return losses.one_hot(labels, classes, np.dtype(np.int64))
 
 
 def _norm_input(input: Any, *others: Any) -> Value:

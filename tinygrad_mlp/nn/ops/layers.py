@@ -5,27 +5,33 @@ import numpy as np
 from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value, masked
 from tinygrad_mlp.autograd.ops.elementwise import cast
 from tinygrad_mlp.autograd.ops.indexing import ARRAY, gather, scatter_add
-from tinygrad_mlp.autograd.ops.products import as_rows
-from tinygrad_mlp.autograd.ops.reductions import mean, total
+from tinygrad_mlp.autograd.ops.products import as_rows, product
+from tinygrad_mlp.autograd.ops.reductions import mean, quick_total
 
 
 def _linear(x: Value, weight: Value, bias: Value = None) -> Value:
-    product = as_rows(x) @ weight.T
+    if x.ndim != 2:
+        return _linear(as_rows(x), weight, bias).reshape((*x.shape[:-1], len(weight)))
+    out = product(x, weight.T)
     if bias is not None:
-        product += bias
-    return product if x.ndim == 2 else product.reshape((*x.shape[:-1], len(weight)))
+        out += bias
+    return out
 
 
 def _linear_input_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Value) -> Value:
-    return g @ weight if g.ndim <= 2 else (as_rows(g) @ weight).reshape(x.shape)
+    return product(g, weight) if g.ndim <= 2 else (as_rows(g) @ weight).reshape(x.shape)
+
+
+def _linear_weight_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Value) -> Value:
+    return product(g.T, x) if x.ndim == 2 else product(as_rows(g).T, as_rows(x))
 
 
 linear = Op(
     "linear",
     _linear,
     _linear_input_rule,
-    lambda g, out, x, weight, *bias: as_rows(g).T @ as_rows(x),
-    lambda g, out, x, weight, bias: g if g.ndim != 2 else total(g, axis=(0,), keepdims=False),
+    _linear_weight_rule,
+    lambda g, out, x, weight, bias: g if g.ndim != 2 else quick_total(g, (0,), False),
 )
 
 

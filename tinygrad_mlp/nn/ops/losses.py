@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_mlp.autograd.op import Op, Rule, Shape, Value, Variadic, masked
 from tinygrad_mlp.autograd.ops.elementwise import cast, sigmoid
 from tinygrad_mlp.autograd.ops.logic import is_positive
-from tinygrad_mlp.autograd.ops.reductions import largest, log_softmax, softmax, total
+from tinygrad_mlp.autograd.ops.reductions import largest, log_softmax, quick_total, softmax, total
 from tinygrad_mlp.nn.ops.activations import log1p_exp
 
 
@@ -30,14 +30,12 @@ class Loss(Op):
         self, name: str, losses: Rule, *slopes: Rule | None, over_classes: bool = False
     ) -> None:
         super().__init__(name, self._reduced, *slopes)
+        self.differentiates = {i for i, slope in enumerate([*slopes, losses]) if slope}
         self.losses = losses
         self.over_classes = over_classes
 
     def losses_shape(self, prediction: Value) -> Shape:
         return prediction.shape[:-1] if self.over_classes else prediction.shape
-
-    def differentiates(self, position: int) -> bool:
-        return position == len(self.rules) or self.rules[position] is not None
 
     def _reduced(self, *inputs: Value, reduction: str, **params: Any) -> Value:
         losses = self.losses(*inputs[: len(self.rules)], **params)
@@ -184,8 +182,17 @@ saturated_bce = _FromLogitsWhereSaturated(
 
 # Many classes, along the last axis
 
+_FEW_CLASSES = 128
+
+
+@functools.lru_cache(maxsize=16)
+def _identity(classes: int, dtype: np.dtype[Any]) -> Value:
+    return np.eye(classes, dtype=dtype)
+
 
 def one_hot(labels: Value, classes: int, dtype: np.dtype[Any]) -> Value:
+    if type(labels) is np.ndarray and classes <= _FEW_CLASSES:
+        return _identity(classes, dtype).take(labels, 0)
     return cast(labels[..., None] == np.arange(classes), dtype=dtype)
 
 
@@ -197,7 +204,7 @@ def _at_labels(scores: Value, labels: Value) -> Value:
 def _cross_entropy(z: Value, labels: Value) -> Value:
     last = (z.ndim - 1,)
     shifted = z - largest(z, axis=last, keepdims=True)
-    return np.log(total(np.exp(shifted), axis=last, keepdims=False)) - _at_labels(shifted, labels)
+    return np.log(quick_total(np.exp(shifted), last, False)) - _at_labels(shifted, labels)
 
 
 cross_entropy = Loss(
