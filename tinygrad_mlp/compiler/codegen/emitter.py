@@ -68,9 +68,11 @@ class Function:
         index = index if scale == 1 else self.emit(f"mul nsw i64 {index}, {scale}")
         return self.emit(f"add nsw i64 {index}, {start}") if start else index
 
-    def loop(self, count: int, body: Callable[..., Any], carried: Sequence[Vec] = ()) -> list[Vec]:
-        """`carried = body(i, *carried)` for each i below `count`."""
-        if count <= 1:
+    def loop(
+        self, count: Index, body: Callable[..., Any], carried: Sequence[Vec] = ()
+    ) -> list[Vec]:
+        """`carried = body(i, *carried)` for each i below `count`, which as a name is at least 1."""
+        if isinstance(count, int) and count <= 1:
             return list((body(0, *carried) or ()) if count else carried)
         before, head, after = self._block, self._fresh("loop"), self._fresh("after")
         self.do(f"br label %{head}")
@@ -273,6 +275,10 @@ class Cursor(NamedTuple):
         instruction = f"load {type_of(self._stored, lanes)}, ptr {self.position}, align 1"
         value = Vec(self.function, self.function.emit(instruction), self._stored, lanes)
         return value.compare("ne", 0) if self.dtype.kind == "b" else value
+
+    def prefetch(self) -> None:
+        """Start fetching this cache line, to write to it. Any address is safe."""
+        self.function.do(f"call void @llvm.prefetch(ptr {self.position}, i32 1, i32 2, i32 1)")
 
     def _count(self, lanes: int, stride: int) -> Vec:
         start = Vec(self.function, self.position, INDEX, 1)

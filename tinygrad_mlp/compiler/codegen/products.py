@@ -14,11 +14,20 @@ from typing import Any
 from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.codegen.emitter import Cursor, Index, Vec
 from tinygrad_mlp.compiler.codegen.loops import Cursors, Loops, moved
+from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT
 from tinygrad_mlp.compiler.scheduling.splitting import tiling_for
 from tinygrad_mlp.compiler.scheduling.tiling import Runs, even_runs, full_runs, round_up
 
 M, N, K = -3, -2, -1
+_PACKED_TERMS = 16  # at a time, so that packing reads and writes whole cache lines
+_TERMS_PER_PREFETCH = 16
+_CACHED_BYTES = 64 * 1024  # a larger result has probably left the core since the last step
 _GROUP_BYTES = 16  # shuffles are cheapest within groups of this size, on every vector unit
+
+
+def _stretches(terms: int) -> Runs:
+    """To pack in. A short operand's lines all stay in the cache, so it needs just one."""
+    return full_runs(terms, _PACKED_TERMS if terms > 8 * _PACKED_TERMS else terms)
 
 
 class Product:
@@ -33,6 +42,9 @@ class Product:
         self.group = _GROUP_BYTES // anchor.dtype.itemsize
         self.strips = even_runs(self.m, tiling.rows)
         self.in_one_pass = tiling.depth >= self.k
+        # The results whose memory is likely to be in another core's cache, or in none.
+        far = space != loops.kernel.space or self.m * self.n * anchor.dtype.itemsize > _CACHED_BYTES
+        self.distant = [ref for ref in loops.kernel.writes() if far and ref.strides[N] == 1]
         self.scratch = Cursor(self.function, scratch, (), anchor.dtype)
         self.scratch_entries = 0
         width = round_up(tiling.block, self.lanes)
@@ -67,7 +79,7 @@ class Product:
 
     def _one_matrix(self, at: Cursors) -> None:
         if self.tiling.packs_left:
-            self._tiles(self.strips, lambda row, rows: self._pack_strip(at[self.left], row, rows))
+            self._pack_left(at[self.left])
         blocks = full_runs(self.n, self.tiling.block)
         self._tiles(blocks, lambda column, width: self._block(moved(at, N, column), width))
 
@@ -77,7 +89,7 @@ class Product:
         def terms(term: Index, depth: int) -> None:
             right = at[self.right].moved(K, term)
             if self.tiling.packs_right:
-                self._tiles(tiles, lambda column, n: self._pack_panel(right, column, n, depth))
+                self._pack_right(right, tiles, depth)
 
             def strip(row: Index, rows: int) -> None:
                 left = self._strip_of(at[self.left], row, rows).moved(K, term)
@@ -85,8 +97,12 @@ class Product:
 
                 def tile(column: Index, columns: int) -> None:
                     part = self._panel_of(right, column, columns, depth)
-                    multiply = self._dot_tile if self.tiling.dot_form else self._outer_tile
-                    multiply(left, part, sums.moved(N, column), (rows, columns, depth))
+                    place, sizes = sums.moved(N, column), (rows, columns, depth)
+                    if self.tiling.dot_form:
+                        self._dot_tile(left, part, place, sizes)
+                    else:
+                        results = [at[ref].moved(M, row).moved(N, column) for ref in self.distant]
+                        self._outer_tile(left, part, place, sizes, results)
 
                 self._tiles(tiles, tile)
                 if self.in_one_pass:
@@ -128,8 +144,10 @@ class Product:
             for start in range(0, columns, self.lanes)
         ]
 
-    def _outer_tile(self, left: Cursor, right: Cursor, sums: Cursor, sizes: Shape) -> None:
-        rows, columns, depth = sizes
+    def _outer_tile(
+        self, left: Cursor, right: Cursor, sums: Cursor, sizes: Shape, results: list[Cursor]
+    ) -> None:
+        rows, columns, _ = sizes
         padded = round_up(columns, self.lanes)
         vectors = padded // self.lanes
 
@@ -142,9 +160,36 @@ class Product:
                 updated += [factor.fma(vector, next(remaining)) for vector in row]
             return updated
 
-        for place, total in enumerate(self.function.loop(depth, step, self._zeros(rows * vectors))):
+        totals = self._over_terms(sizes, step, self._zeros(rows * vectors), results)
+        for place, total in enumerate(totals):
             i, j = divmod(place, vectors)
             self._put(sums.moved(M, i).moved(N, j * self.lanes), total)
+
+    def _over_terms(
+        self, sizes: Shape, step: Callable[..., Any], totals: list[Vec], results: list[Cursor]
+    ) -> list[Vec]:
+        """A tile's inner loop, behind which the memory of its `results` is fetched row by row."""
+        function, (rows, columns, depth) = self.function, sizes
+        terms = min(_TERMS_PER_PREFETCH, depth // rows)
+        if not results or terms < _TERMS_PER_PREFETCH // 4 or rows == 1:
+            return function.loop(depth, step, totals)
+
+        def stretch(row: Index, *totals: Vec) -> list[Vec]:
+            for result in results:
+                for column in range(0, columns, ALIGNMENT // result.dtype.itemsize):
+                    result.moved(M, row).moved(N, column).prefetch()
+            first, is_last = (
+                function.scaled(row, terms),
+                function.emit(f"icmp eq i64 {row}, {rows - 1}"),
+            )
+            count = function.emit(
+                f"select i1 {is_last}, i64 {depth - (rows - 1) * terms}, i64 {terms}"
+            )
+            return function.loop(
+                count, lambda k, *t: step(function.emit(f"add nsw i64 {first}, {k}"), *t), totals
+            )
+
+        return function.loop(rows, stretch, totals)
 
     def _dot_tile(self, left: Cursor, right: Cursor, sums: Cursor, sizes: Shape) -> None:
         rows, columns, depth = sizes
@@ -196,11 +241,18 @@ class Product:
         start = self.function.scaled(row, self.k)
         return self.packed_left.shifted(start)._replace(strides=(1, 0, rows))
 
-    def _pack_strip(self, left: Cursor, row: Index, rows: int) -> None:
-        source, packed = left.moved(M, row), self._strip_of(left, row, rows)
-        self.function.loop(
-            self.k, lambda term: packed.moved(K, term).store(source.moved(K, term).load(rows, M), M)
-        )
+    def _pack_left(self, left: Cursor) -> None:
+        def some_terms(first: Index, terms: int) -> None:
+            def strip(row: Index, rows: int) -> None:
+                source = left.moved(M, row).moved(K, first)
+                packed = self._strip_of(left, row, rows).moved(K, first)
+                self.function.loop(
+                    terms, lambda k: packed.moved(K, k).store(source.moved(K, k).load(rows, M), M)
+                )
+
+            self._tiles(self.strips, strip)
+
+        self._tiles(_stretches(self.k), some_terms)
 
     def _panel_of(self, right: Cursor, column: Index, columns: int, depth: int) -> Cursor:
         if not self.tiling.packs_right:
@@ -208,7 +260,18 @@ class Product:
         start = self.function.scaled(column, depth)
         return self.panels.shifted(start)._replace(strides=(0, 1, round_up(columns, self.lanes)))
 
-    def _pack_panel(self, right: Cursor, column: Index, columns: int, depth: int) -> None:
+    def _pack_right(self, right: Cursor, tiles: Runs, depth: int) -> None:
+        def some_terms(first: Index, terms: int) -> None:
+            def panel(column: Index, columns: int) -> None:
+                source = right.moved(N, column).moved(K, first)
+                packed = self._panel_of(right, column, columns, depth).moved(K, first)
+                self._fill_panel(source, packed, columns, terms)
+
+            self._tiles(tiles, panel)
+
+        self._tiles([(depth, 1)] if right.strides[K] == 1 else _stretches(depth), some_terms)
+
+    def _fill_panel(self, right: Cursor, panel: Cursor, columns: int, depth: int) -> None:
         def copy(at: Cursors, terms: int) -> None:
             if terms == self.group and right.strides[K] == 1:
                 for start in range(0, columns, self.lanes):
@@ -220,10 +283,7 @@ class Product:
                 for j, vector in enumerate(self._row_of(at["source"].moved(K, term), columns)):
                     at["panel"].moved(K, term).moved(N, j * self.lanes).store(vector, N)
 
-        cursors = {
-            "source": right.moved(N, column),
-            "panel": self._panel_of(right, column, columns, depth),
-        }
+        cursors = {"source": right, "panel": panel}
         self.loops.across(K, depth, self.group if right.strides[K] == 1 else 1, cursors, copy)
 
     def _transposed(self, source: Cursor, columns: int) -> list[Vec]:

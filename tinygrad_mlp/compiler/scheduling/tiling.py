@@ -20,6 +20,7 @@ _L2_BYTES = 256 * 1024
 _MAX_DEPTH = 1024  # longer sums are split, which also keeps their rounding error down
 _MAX_BLOCK = 1024
 _FMA_LATENCY = 4
+_CYCLES_PER_L2_LOAD = 0.15  # that stay exposed, for a right operand too large for the first cache
 
 
 class Tiling(NamedTuple):
@@ -83,8 +84,10 @@ def _outer(
     rows = min((target.registers - vectors - 1) // vectors, 12) if m > 1 else 1
     if rows < 1 or vectors > ceil_div(n, lanes):
         return None
+    streamed = _CYCLES_PER_L2_LOAD * (k * n * dtype.itemsize > 2 * _L1_BYTES)
     cycles = sum(
-        strips * count * (k * _step_cycles(height * width, height + width) + height * width + 12)
+        strips * count * k * (_step_cycles(height * width, height + width) + streamed * width)
+        + strips * count * (height * width + 12)
         for height, strips in even_runs(m, rows)
         for width, count in full_runs(ceil_div(n, lanes), vectors)
     )
