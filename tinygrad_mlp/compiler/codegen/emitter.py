@@ -97,6 +97,15 @@ class Function:
         self._start(after)
         return results
 
+    def either(self, test: Vec, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> None:
+        yes, no, after = self._fresh("yes"), self._fresh("no"), self._fresh("after")
+        self.do(f"br {test.typed}, label %{yes}, label %{no}")
+        for block, branch in ((yes, if_true), (no, if_false)):
+            self._start(block)
+            branch()
+            self.do(f"br label %{after}")
+        self._start(after)
+
     def unless(self, ok: Vec, rare: Callable[[], Vec | None], usual: Vec | None = None) -> Any:
         """Run `rare` if any lane is not ok. The result is its value then, and `usual` otherwise."""
         all_ok = ok.name
@@ -249,15 +258,25 @@ class Cursor(NamedTuple):
         if entries == 0:
             return self
         if self.counts:
-            instruction = f"add i64 {self.position}, {entries}"
-        else:
-            instruction = (
-                f"getelementptr {type_of(self._stored)}, ptr {self.position}, i64 {entries}"
-            )
-        return self._replace(position=self.function.emit(instruction))
+            return self._at(f"add i64 {self.position}, {entries}")
+        return self._at(
+            f"getelementptr {type_of(self._stored)}, ptr {self.position}, i64 {entries}"
+        )
 
     def moved(self, axis: int, index: Index, scale: int = 1) -> Cursor:
-        return self.shifted(self.function.scaled(index, scale * self.strides[axis]))
+        step = scale * self.strides[axis]
+        if self.counts or step < 2 or isinstance(index, int):
+            return self.shifted(self.function.scaled(index, step))
+        stride = f"[{step} x {type_of(self._stored)}]"  # one instruction, where scaling takes two
+        return self._at(f"getelementptr {stride}, ptr {self.position}, i64 {index}")
+
+    def settled(self) -> Cursor:
+        """The same place. LLVM then analyses a loop that starts here without those around it."""
+        return self if self.counts else self._at(f"freeze ptr {self.position}")
+
+    def _at(self, instruction: str) -> Cursor:
+        function, _, strides, dtype, counts = self
+        return Cursor(function, function.emit(instruction), strides, dtype, counts)
 
     @property
     def _stored(self) -> DType:

@@ -77,7 +77,7 @@ class Loops:
 
     def nest(
         self,
-        axes: Sequence[tuple[int, int]],
+        axes: Sequence[tuple[int, Index]],
         cursors: Cursors,
         body: Callable[..., Any],
         carried: Sequence[Vec] = (),
@@ -101,6 +101,8 @@ class Loops:
     ) -> list[Vec]:
         """`carried = body(cursors, lanes, *carried)` along an axis. The rest takes fewer lanes."""
         count, rest = divmod(length, lanes)
+        if count > 1:
+            cursors = {key: cursor.settled() for key, cursor in cursors.items()}
         carried = self.function.loop(
             count, lambda i, *c: body(moved(cursors, axis, i, lanes), lanes, *c), carried
         )

@@ -9,11 +9,13 @@ for each block of columns:        pack that block of the right operand, once
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tinygrad_mlp.autograd.op import Shape
 from tinygrad_mlp.compiler.codegen.emitter import Cursor, Index, Vec
 from tinygrad_mlp.compiler.codegen.loops import Cursors, Loops, moved
+from tinygrad_mlp.compiler.ir import INDEX
 from tinygrad_mlp.compiler.scheduling.memory import ALIGNMENT
 from tinygrad_mlp.compiler.scheduling.splitting import tiling_for
 from tinygrad_mlp.compiler.scheduling.tiling import Runs, even_runs, full_runs, round_up
@@ -74,6 +76,24 @@ class Product:
             self.function.loop(count, tile)
             start += size * count
 
+    def _each_strip(
+        self, body: Callable[[Index, int], Any], then: Callable[[Index, Index], Any]
+    ) -> None:
+        """`body(row, rows)` and `then(row, rows)`. Only `body` is written for each height."""
+        function, (tall, talls), (short, _) = self.function, self.strips[0], self.strips[-1]
+
+        def strip(i: Index) -> None:
+            if tall == short:
+                body(row := function.scaled(i, tall), tall)
+                return then(row, tall)
+            number = Vec(function, str(i), INDEX, 1)
+            is_tall = number.compare("lt", talls)
+            row = (number * short + number.where(is_tall, talls)).name
+            function.either(is_tall, partial(body, row, tall), partial(body, row, short))
+            return then(row, number.matching(tall).where(is_tall, short).name)
+
+        function.loop(sum(count for _, count in self.strips), strip)
+
     def emit(self, cursors: Cursors) -> None:
         self.loops.nest(list(enumerate(self.batch)), cursors, self._one_matrix)
 
@@ -105,10 +125,12 @@ class Product:
                         self._outer_tile(left, part, place, sizes, results)
 
                 self._tiles(tiles, tile)
+
+            def finish(row: Index, rows: Index) -> None:
                 if self.in_one_pass:
                     self._finish(moved(at, M, row), rows, width)
 
-            self._tiles(self.strips, strip)
+            self._each_strip(strip, finish)
 
         if not self.in_one_pass:
             zero = self.function.constant(0, self.anchor.dtype, self.lanes)
@@ -118,7 +140,7 @@ class Product:
         if not self.in_one_pass:
             self._finish(at, self.m, width)
 
-    def _finish(self, at: Cursors, rows: int, width: int) -> None:
+    def _finish(self, at: Cursors, rows: Index, width: int) -> None:
         def point(at: Cursors, lanes: int) -> None:
             self.loops.evaluate(at, lanes, N, {self.anchor: at["sums"].load(lanes, N)})
 
@@ -151,43 +173,43 @@ class Product:
         padded = round_up(columns, self.lanes)
         vectors = padded // self.lanes
 
-        def step(term: Index, *totals: Vec) -> list[Vec]:
-            row = self._row_of(right.moved(K, term), padded if self.tiling.packs_right else columns)
-            column, remaining = left.moved(K, term), iter(totals)
-            updated = []
+        def terms(first: Index, count: Index, totals: Sequence[Vec]) -> list[Vec]:
+            column, row = left.moved(K, first).settled(), right.moved(K, first).settled()
+            return self.function.loop(
+                count, lambda k, *t: step(column.moved(K, k), row.moved(K, k), t), totals
+            )
+
+        def step(column: Cursor, row: Cursor, totals: Sequence[Vec]) -> list[Vec]:
+            factors = self._row_of(row, padded if self.tiling.packs_right else columns)
+            updated, remaining = [], iter(totals)
             for i in range(rows):
                 factor = column.moved(M, i).load().repeated(self.lanes)
-                updated += [factor.fma(vector, next(remaining)) for vector in row]
+                updated += [factor.fma(vector, next(remaining)) for vector in factors]
             return updated
 
-        totals = self._over_terms(sizes, step, self._zeros(rows * vectors), results)
+        totals = self._prefetching(results, sizes, terms, self._zeros(rows * vectors))
         for place, total in enumerate(totals):
             i, j = divmod(place, vectors)
             self._put(sums.moved(M, i).moved(N, j * self.lanes), total)
 
-    def _over_terms(
-        self, sizes: Shape, step: Callable[..., Any], totals: list[Vec], results: list[Cursor]
+    def _prefetching(
+        self, results: list[Cursor], sizes: Shape, terms: Callable[..., Any], totals: list[Vec]
     ) -> list[Vec]:
-        """A tile's inner loop, behind which the memory of its `results` is fetched row by row."""
+        """A tile's `terms`, in stretches, before each of which one row of `results` is fetched."""
         function, (rows, columns, depth) = self.function, sizes
-        terms = min(_TERMS_PER_PREFETCH, depth // rows)
-        if not results or terms < _TERMS_PER_PREFETCH // 4 or rows == 1:
-            return function.loop(depth, step, totals)
+        length = min(_TERMS_PER_PREFETCH, depth // rows)
+        if not results or length < _TERMS_PER_PREFETCH // 4 or rows == 1:
+            return terms(0, depth, totals)
 
         def stretch(row: Index, *totals: Vec) -> list[Vec]:
             for result in results:
+                start = result.moved(M, row)
                 for column in range(0, columns, ALIGNMENT // result.dtype.itemsize):
-                    result.moved(M, row).moved(N, column).prefetch()
-            first, is_last = (
-                function.scaled(row, terms),
-                function.emit(f"icmp eq i64 {row}, {rows - 1}"),
-            )
-            count = function.emit(
-                f"select i1 {is_last}, i64 {depth - (rows - 1) * terms}, i64 {terms}"
-            )
-            return function.loop(
-                count, lambda k, *t: step(function.emit(f"add nsw i64 {first}, {k}"), *t), totals
-            )
+                    start.moved(N, column).prefetch()
+            number = Vec(function, str(row), INDEX, 1)
+            rest = number.matching(depth - (rows - 1) * length)
+            count = rest.where(number.compare("eq", rows - 1), length)
+            return terms(function.scaled(row, length), count.name, totals)
 
         return function.loop(rows, stretch, totals)
 
@@ -244,8 +266,8 @@ class Product:
     def _pack_left(self, left: Cursor) -> None:
         def some_terms(first: Index, terms: int) -> None:
             def strip(row: Index, rows: int) -> None:
-                source = left.moved(M, row).moved(K, first)
-                packed = self._strip_of(left, row, rows).moved(K, first)
+                source = left.moved(M, row).moved(K, first).settled()
+                packed = self._strip_of(left, row, rows).moved(K, first).settled()
                 self.function.loop(
                     terms, lambda k: packed.moved(K, k).store(source.moved(K, k).load(rows, M), M)
                 )

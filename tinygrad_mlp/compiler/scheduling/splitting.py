@@ -94,8 +94,10 @@ def _independent_axes(kernel: Kernel) -> list[int]:
 def _shares(space: Shape, axis: int, threads: int) -> list[Share]:
     length = space[axis]
     size = tiling.ceil_div(length, threads)
-    # In whole cache lines or vectors, where that costs little balance.
-    size = next(n for unit in (16, 8, 4, 1) if (n := tiling.round_up(size, unit)) <= 1.04 * size)
+    if length % threads:  # equal shares would share their code; these can be whole cache lines
+        size = next(
+            n for unit in (16, 8, 4, 1) if (n := tiling.round_up(size, unit)) <= 1.04 * size
+        )
     return [
         Share(replaced(space, axis, min(size, length - start)), axis, start)
         for start in range(0, length, size)
