@@ -85,13 +85,13 @@ class Compiled(Inlined):
         return self._compile(args, kwargs).executable.assembly
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
-        from tinygrad_mlp.compiler.plan import Plan  # and with it llvmlite
-        from tinygrad_mlp.compiler.tracing.trace import trace
-
         # All that a compilation makes stays alive until its end, so collecting only takes time.
         collecting = gc.isenabled()
         gc.disable()
         try:
+            from tinygrad_mlp.compiler.plan import Plan  # and with it llvmlite
+            from tinygrad_mlp.compiler.tracing.trace import trace
+
             return Plan(trace(self.function, args, kwargs), get_num_threads())
         finally:
             if collecting:

@@ -81,7 +81,7 @@ class _Descent:
         try:
             for _ in range(1 if incremental else mlp.max_iter):
                 if mlp.shuffle:
-                    order = order[generator.permutation(len(order))]
+                    generator.shuffle(order)
                 self._record(self.engine.epoch(train, order), len(order))
                 if self._should_stop():
                     break

@@ -33,7 +33,9 @@ class Loops:
         floats = [node.dtype for node in kernel.members() if node.dtype.kind == "f"]
         self.lanes = min(map(target.lanes, floats or [kernel.members()[-1].dtype]))
         # Two vectors at a time halve the loop's overhead, and hide the latency of long chains.
-        self.unrolled = self.lanes * (2 if len(kernel.nodes) <= _MAX_UNROLLED_NODES else 1)
+        # A gather may go lane by lane, where twice the lanes only take twice as long to compile.
+        short = len(kernel.nodes) <= _MAX_UNROLLED_NODES and not kernel.has("gather")
+        self.unrolled = self.lanes * (2 if short else 1)
 
     # One point
 

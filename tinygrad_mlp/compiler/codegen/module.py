@@ -75,7 +75,7 @@ class _Module:
         function.do("step:\n%done = phi i64 [0, %entry], [%next, %stepped]")
         for number, phase in enumerate(schedule.phases):
             self._run_phase(function, phase)
-            if any(node.kind == "check" for task in phase.tasks for node in task.kernel.nodes):
+            if any(task.kernel.has("check") for task in phase.tasks):
                 status = function.emit("load atomic i64, ptr %table monotonic, align 8")
                 failed = function.emit(f"icmp ne i64 {status}, 0")
                 function.do(

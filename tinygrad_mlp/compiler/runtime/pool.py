@@ -211,7 +211,7 @@ class Pool:
     """Its memory and code are never freed, because workers outlive the interpreter's shutdown."""
 
     def __init__(self) -> None:
-        self._code = MachineCode(assembly(host().triple), host(), level=1)
+        self._code = MachineCode(assembly(host().triple), host(), level=0)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._code))
         box_bytes = 8 * _WORDS_PER_BOX
         allocate = _python_api("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)

@@ -43,6 +43,9 @@ class Kernel:
     def members(self) -> list[Node]:
         return self.nodes if self.anchor is None else [self.anchor, *self.nodes]
 
+    def has(self, kind: str) -> bool:
+        return any(node.kind == kind for node in self.nodes)
+
     def over_space(self, ref: Ref) -> Ref:
         """A view with one entry for each point of `shape`, as a view over `space`."""
         fitted = ref.reshaped(self.shape)

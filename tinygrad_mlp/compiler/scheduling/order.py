@@ -64,7 +64,7 @@ def _sorted(kernels: list[Kernel]) -> list[Kernel]:
         for node in inputs:
             if node.kind == "slot":
                 readers[node].append(kernel)
-        if any(node.kind == "check" for node in kernel.nodes):
+        if kernel.has("check"):
             sorter.add(None, kernel)
     for kernel in kernels:
         for store in _stores(kernel):

@@ -87,8 +87,7 @@ def _phases(tasks: list[Task], buffer_of: dict[Node, Node], threads: int) -> lis
     history: dict[tuple[Node, bool], _Accesses] = {}
     checked = 0
     for task in tasks:
-        kinds = {node.kind for node in task.kernel.nodes}
-        phase = checked if "store" in kinds else 0
+        phase = checked if task.kernel.has("store") else 0
         accesses = _accesses(task, buffer_of) if threads > 1 else []
         for buffer, writes, spans in accesses:
             for earlier in ((buffer, True), (buffer, False))[: 1 + writes]:
@@ -98,7 +97,7 @@ def _phases(tasks: list[Task], buffer_of: dict[Node, Node], threads: int) -> lis
             phase = max(phase, len(phases) - 1)
         for buffer, writes, spans in accesses:
             history.setdefault((buffer, writes), _Accesses()).add(phase, spans)
-        if "check" in kinds:
+        if task.kernel.has("check"):
             checked = max(checked, phase + 1)
         if phase == len(phases):
             phases.append(Phase())
