@@ -1,6 +1,7 @@
 """Between scikit-learn's lists of arrays and modules."""
 
 import contextlib
+import functools
 import itertools
 import math
 import threading
@@ -9,19 +10,26 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 from tinygrad_mlp import nn
 from tinygrad_mlp.autograd import random
 from tinygrad_mlp.autograd.arrays import Array
 from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.compiler.threads import ForkSafeLock
 from tinygrad_mlp.training.backup import Backup
 from tinygrad_mlp.training.feeding import rows_at_a_time
 
 ACTIVATIONS = {"identity": nn.Identity, "logistic": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
 Layers = tuple[list[Array], list[Array]]  # `coefs_` and `intercepts_`
 
+# Multiply-adds: enough for BLAS to use its threads, and few enough for one to take milliseconds.
+_BRIEF_PRODUCTS = range(2**18, 2**26)
+
 _one_generator = threading.RLock()
+_one_limit = ForkSafeLock()  # the limit is the whole process's
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextlib.contextmanager
@@ -74,10 +82,19 @@ def write(layers: Sequence[nn.Linear], coefs: list[Array], intercepts: list[Arra
 def forward(X: Any, coefs: list[Array], intercepts: list[Array], activation: str) -> Array:
     """A perceptron's raw outputs. One pass never repays compiling, and X may stay sparse."""
     function = ACTIVATIONS[activation]()
-    z = X @ coefs[0] + intercepts[0]
-    for coef, intercept in zip(coefs[1:], intercepts[1:], strict=True):
-        z = function(wrap(z))._value @ coef + intercept
+    brief = X.shape[0] * max(coef.size for coef in coefs) in _BRIEF_PRODUCTS
+    with _without_blas_threads() if brief else contextlib.nullcontext():
+        z = X @ coefs[0] + intercepts[0]
+        for coef, intercept in zip(coefs[1:], intercepts[1:], strict=True):
+            z = function(wrap(z))._value @ coef + intercept
     return z
+
+
+@contextlib.contextmanager
+def _without_blas_threads() -> Iterator[None]:
+    """Once woken, they spin for a tenth of a second on the cores that the next epoch needs."""
+    with _one_limit.lock, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 def dense(X: Any) -> Array:
