@@ -147,3 +147,27 @@ def test_printing_shows_settings_and_sizes():
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"), [("to", "astype"), ("double", "np.float64"), ("register_buffer", "Assign")]
+)
+def test_a_habit_from_pytorch_gets_our_spelling(name, fix):
+    with pytest.raises(AttributeError, match=fix):
+        getattr(nn.Linear(2, 2), name)
+
+
+def test_a_layer_may_have_the_name_of_a_habit():
+    class Both(nn.Module):
+        def __init__(self):
+            self.to = nn.Linear(2, 2)
+
+        def forward(self, x):
+            return self.to(x)
+
+    model, x = Both(), np.ones((1, 2))
+    assert list(model.state_dict()) == ["to.weight", "to.bias"]
+    compiled = tm.jit(model)
+    for _ in range(2):
+        np.testing.assert_allclose(compiled(x).numpy(), model(x).numpy(), atol=1e-6)
+        model.to = nn.Linear(2, 2)

@@ -63,7 +63,7 @@ def folds_start_from_zero(patch):
 
 
 def no_barriers(patch):
-    patch.setattr(schedule._Accesses, "first_phase_after", lambda self, spans: self.phase)
+    patch.setattr(schedule._History, "first_phase_for", lambda self, access: self.phase)
 
 
 def stores_do_not_wait_for_their_own_reads(patch):

@@ -104,17 +104,21 @@ def _compare(
             estimate, doubt = _best_estimate(at, centre, weights, claimed, rtol)
             if doubt:  # a slope such as 1 - tanh² carries the rounding error of larger numbers
                 doubt += 1e-10 * size * max(1, abs(centre)) ** -level
-            if not abs(claimed - estimate) <= rtol * abs(estimate) + doubt < np.inf:
-                verdict = "Either a rule is wrong, or the function is not smooth at this point."
-            elif doubt > 0.01 * largest and largest > _NEGLIGIBLE:
-                verdict = "That is too rough to judge. Check at a point where less is rounded away."
-            else:
-                continue
-            raise AssertionError(
-                f"gradcheck: derivative of order {level} at input {position}, index {place}, value "
-                f"{centre:.6g}: autodiff gives {claimed:.8g} and finite differences "
-                f"give {estimate:.8g} ± {doubt:.2g}. {verdict}"
-            )
+            if objection := _objection(claimed, estimate, doubt, largest, rtol):
+                raise AssertionError(
+                    f"gradcheck: derivative of order {level} at input {position}, index {place}, "
+                    f"value {centre:.6g}: autodiff gives {claimed:.8g} and finite differences "
+                    f"give {estimate:.8g} ± {doubt:.2g}. {objection}"
+                )
+
+
+def _objection(claimed: float, estimate: float, doubt: float, largest: float, rtol: float) -> str:
+    """Why the estimate does not confirm an entry of a gradient whose largest is `largest`."""
+    if not abs(claimed - estimate) <= rtol * abs(estimate) + doubt < np.inf:
+        return "Either a rule is wrong, or the function is not smooth at this point."
+    if doubt > 0.01 * largest and largest > _NEGLIGIBLE:
+        return "That is too rough to judge. Check at a point where less is rounded away."
+    return ""
 
 
 def _moved(

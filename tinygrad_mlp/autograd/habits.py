@@ -19,7 +19,7 @@ _KEYWORDS = {
     "create_graph": "Write tm.grad(output, inputs, create_graph=True).",
     "grad_outputs": "Write grad_output=.",
 }
-_ATTRIBUTES = {
+OF_TENSORS = {
     "view": "Write x.reshape(...).",
     "view_as": "Write x.reshape(y.shape).",
     "unsqueeze": "Write x.expand_dims(axis), or x[:, None].",
@@ -55,6 +55,16 @@ _ATTRIBUTES = {
     "sub_": "Write x -= y.",
     "mul_": "Write x *= y.",
 }
+OF_MODELS = {
+    "to": f"For a dtype, write model.astype(dtype). {_ON_THE_CPU}",
+    "float": "Write model.astype(np.float32).",
+    "double": "Write model.astype(np.float64).",
+    "cpu": _ON_THE_CPU,
+    "cuda": _ON_THE_CPU,
+    "register_buffer": "Assign a Tensor that needs no gradient: self.mean = Tensor(values).",
+    "register_parameter": "Assign it: self.weight = nn.Parameter(values).",
+    "add_module": "Assign the layer to an attribute, or keep it in a list or a dict.",
+}
 _IN_MODULES = {
     "tensor": "Write tm.Tensor(data).",
     "from_numpy": "Write tm.Tensor(array).",
@@ -79,14 +89,19 @@ def refuse_keywords(name: str, keywords: Mapping[str, Any]) -> NoReturn:
     raise TypeError(" ".join(f"{name} does not take {fix}" for fix in fixes))
 
 
-def explain_missing_attributes(owner: type) -> None:
-    """Properties that raise. A `__getattr__` would slow down reading every other attribute."""
-    for name, fix in _ATTRIBUTES.items():
-        setattr(owner, name, _missing(f"a Tensor has no .{name}. {fix}"))
+def explain_missing_attributes(owner: type, fixes: Mapping[str, str]) -> None:
+    """Attributes that raise. A `__getattr__` would slow down reading every other attribute."""
+    for name, fix in fixes.items():
+        setattr(owner, name, _Missing(f"a {owner.__name__} has no .{name}. {fix}"))
 
 
-def _missing(message: str) -> property:
-    def refuse(self: object) -> NoReturn:
-        raise AttributeError(message)
+class _Missing:
+    """Unlike a property, it gives way to an instance's own attribute of the same name."""
 
-    return property(refuse)
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __get__(self, instance: object, owner: type) -> "_Missing":
+        if instance is not None:
+            raise AttributeError(self.message)
+        return self

@@ -349,7 +349,7 @@ class Tensor(Operand):
         return self.T if self.ndim == 2 else shapes.swapaxes(self, -1, -2)
 
 
-habits.explain_missing_attributes(Tensor)
+habits.explain_missing_attributes(Tensor, habits.OF_TENSORS)
 
 
 def _own_value(data: Any, requires_grad: bool, dtype: DTypeLike | None) -> Any:

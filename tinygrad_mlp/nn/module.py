@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_mlp.autograd import Tensor, inplace
+from tinygrad_mlp.autograd import Tensor, habits, inplace
 from tinygrad_mlp.autograd.arrays import as_array, numeric_dtype
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.mode import mode, no_grad
@@ -232,6 +232,9 @@ class Module:
             first, *rest = child._lines((*ancestors, id(self)))
             below += [f"  ({name}): {first}", *(f"  {line}" for line in rest)]
         return [opening, *below, closing] if below else [opening + closing]
+
+
+habits.explain_missing_attributes(Module, habits.OF_MODELS)
 
 
 def _inside(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Tensor | Module]]:

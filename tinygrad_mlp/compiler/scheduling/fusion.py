@@ -159,23 +159,30 @@ class _Merger:
 
     def _place(self, kernel: Kernel) -> None:
         level, pointwise = self.level, self._producers(kernel)
-        hosts = [p for p, ok in pointwise.items() if ok and p.kind in ("map", "matmul")]
-        hosts.sort(key=lambda host: (host.kind == "matmul", level[host]), reverse=True)
-        home = kernel
-        for host in hosts if kernel.anchor is None else ():
-            if home is kernel:
-                in_time = all(level[p] < level[host] for p in pointwise if p is not host)
-                if (in_time or host not in self.read) and self._move(kernel, host):
-                    home = host
-            elif (
-                host.anchor is None
-                and self.read.isdisjoint((home, host))
-                and self._move(host, home)
-            ):
-                level[home] = max(level[home], level.pop(host))
+        home = kernel if kernel.anchor is not None else self._merge(kernel, pointwise)
         producers = [p for p in pointwise if p is not home and p in level]
         level[home] = max([level.get(home, 0), *[level[p] + 1 for p in producers]])
         self.read.update(producers)
+
+    def _merge(self, kernel: Kernel, pointwise: dict[Kernel, bool]) -> Kernel:
+        """Move `kernel` into the best producer that takes it, and return where it now is."""
+        level = self.level
+        hosts = [p for p, ok in pointwise.items() if ok and p.kind in ("map", "matmul")]
+        hosts.sort(key=lambda host: (host.kind == "matmul", level[host]), reverse=True)
+        for place, host in enumerate(hosts):
+            # A host that something reads cannot be put off until the other producers are done.
+            in_time = all(level[p] < level[host] for p in pointwise if p is not host)
+            if (in_time or host not in self.read) and self._move(kernel, host):
+                self._absorb(hosts[place + 1 :], host)
+                return host
+        return kernel
+
+    def _absorb(self, others: list[Kernel], home: Kernel) -> None:
+        """Elementwise kernels that only `home` reads follow into it."""
+        for other in others:
+            unread = self.read.isdisjoint((home, other))
+            if other.anchor is None and unread and self._move(other, home):
+                self.level[home] = max(self.level[home], self.level.pop(other))
 
     def _producers(self, kernel: Kernel) -> dict[Kernel, bool]:
         """Each kernel that this one reads, and whether only point by point."""

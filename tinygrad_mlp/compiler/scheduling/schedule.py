@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,27 +58,33 @@ def schedule(effects: list[Node], threads: int, target: Target) -> Schedule:
     return Schedule(phases, buffer_of, threads, work)
 
 
-class _Accesses:
+class _Access(NamedTuple):
+    buffer: Node
+    writes: bool
+    spans: list[tuple[int, int]]  # the lowest and the highest position, for each thread
+
+
+class _History:
     """The latest phase in which a buffer is read (or written), and each thread's span in it."""
 
     def __init__(self) -> None:
         self.phase = 0
         self.spans: dict[int, tuple[int, int]] = {}
 
-    def first_phase_after(self, spans: list[tuple[int, int]]) -> int:
+    def first_phase_for(self, access: _Access) -> int:
         """The same phase, if no thread would touch what another one does."""
         clash = any(
             thread != other and low <= other_high and other_low <= high
-            for thread, (low, high) in enumerate(spans)
+            for thread, (low, high) in enumerate(access.spans)
             for other, (other_low, other_high) in self.spans.items()
         )
         return self.phase + clash
 
-    def add(self, phase: int, spans: list[tuple[int, int]]) -> None:
+    def add(self, phase: int, access: _Access) -> None:
         if phase > self.phase:
             self.phase, self.spans = phase, {}
         if phase == self.phase:
-            for thread, (low, high) in enumerate(spans):
+            for thread, (low, high) in enumerate(access.spans):
                 old_low, old_high = self.spans.get(thread, (low, high))
                 self.spans[thread] = min(low, old_low), max(high, old_high)
 
@@ -84,19 +92,20 @@ class _Accesses:
 def _phases(tasks: list[Task], buffer_of: dict[Node, Node], threads: int) -> list[Phase]:
     """Each task in the first phase that its reads and writes allow. Stores follow all checks."""
     phases: list[Phase] = []
-    history: dict[tuple[Node, bool], _Accesses] = {}
+    read: dict[Node, _History] = defaultdict(_History)
+    written: dict[Node, _History] = defaultdict(_History)
     checked = 0
     for task in tasks:
         phase = checked if task.kernel.has("store") else 0
-        accesses = _accesses(task, buffer_of) if threads > 1 else []
-        for buffer, writes, spans in accesses:
-            for earlier in ((buffer, True), (buffer, False))[: 1 + writes]:
-                if earlier in history:
-                    phase = max(phase, history[earlier].first_phase_after(spans))
         if threads == 1:
             phase = max(phase, len(phases) - 1)
-        for buffer, writes, spans in accesses:
-            history.setdefault((buffer, writes), _Accesses()).add(phase, spans)
+        accesses = list(_accesses(task, buffer_of)) if threads > 1 else []
+        for access in accesses:
+            phase = max(phase, written[access.buffer].first_phase_for(access))
+            if access.writes:
+                phase = max(phase, read[access.buffer].first_phase_for(access))
+        for access in accesses:
+            (written if access.writes else read)[access.buffer].add(phase, access)
         if task.kernel.has("check"):
             checked = max(checked, phase + 1)
         if phase == len(phases):
@@ -105,27 +114,18 @@ def _phases(tasks: list[Task], buffer_of: dict[Node, Node], threads: int) -> lis
     return phases
 
 
-def _accesses(
-    task: Task, buffer_of: dict[Node, Node]
-) -> list[tuple[Node, bool, list[tuple[int, int]]]]:
-    """Each buffer that a task touches, whether it writes it, and the span of each thread."""
+def _accesses(task: Task, buffer_of: dict[Node, Node]) -> Iterator[_Access]:
     kernel, shares = task
 
-    def access(
-        ref: Ref, writes: bool, reach: tuple[int, int]
-    ) -> tuple[Node, bool, list[tuple[int, int]]]:
-        spans = [share.view(ref).span() for share in shares]
-        widened = [(low + reach[0], high + reach[1]) for low, high in spans]
-        return buffer_of.get(ref.node, ref.node), writes, widened
+    def access(ref: Ref, writes: bool, below: int, above: int) -> _Access:
+        spans = (share.view(ref).span() for share in shares)
+        widened = [(low + below, high + above) for low, high in spans]
+        return _Access(buffer_of.get(ref.node, ref.node), writes, widened)
 
-    anywhere = (
-        kernel.anchor.size if kernel.anchor and kernel.kind == "scatter" and len(shares) == 1 else 0
-    )
-    return [
-        *[
-            access(ref, False, reach)
-            for ref, reach in kernel.reads()
-            if ref.node.kind not in VIRTUAL
-        ],
-        *[access(ref, True, (-anywhere, anywhere)) for ref in kernel.writes()],
-    ]
+    for ref, reach in kernel.reads():
+        if ref.node.kind not in VIRTUAL:
+            yield access(ref, False, *reach)
+    for ref in kernel.writes():
+        # A scatter that is not split may have indices, and so write anywhere in its buffer.
+        anywhere = ref.node.size if kernel.kind == "scatter" and len(shares) == 1 else 0
+        yield access(ref, True, -anywhere, anywhere)

@@ -7,6 +7,7 @@ end: it wins for few rows or few columns.
 """
 
 import functools
+import math
 from typing import NamedTuple, TypeAlias
 
 from tinygrad_mlp.autograd.op import Shape
@@ -20,7 +21,8 @@ _L2_BYTES = 256 * 1024
 _MAX_DEPTH = 1024  # longer sums are split, which also keeps their rounding error down
 _MAX_BLOCK = 1024
 _FMA_LATENCY = 4
-_CYCLES_PER_L2_LOAD = 0.15  # that stay exposed, for a right operand too large for the first cache
+_WAY_BYTES = 4096  # addresses this far apart compete for the same few places in the first cache
+_ROWS_PER_SET = 6
 
 
 class Tiling(NamedTuple):
@@ -60,6 +62,11 @@ def _step_cycles(products: int, loads: int) -> float:
     return max(products / 2, loads / 2, _FMA_LATENCY) + 0.06 * loads
 
 
+def _l2_wait(height: int, width: int) -> float:
+    """A wide, low tile uses the right operand faster than the second cache delivers it."""
+    return max(0, width / 2 - height / 3)
+
+
 @functools.lru_cache(maxsize=4096)
 def choose(sizes: Shape, left: Shape, right: Shape, dtype: DType, target: Target) -> Tiling:
     """The best tiling for `sizes` (m, n, k). The operands' strides are over the same three axes."""
@@ -81,12 +88,14 @@ def _outer(
 ) -> Tiling | None:
     m, n, k = sizes
     lanes = target.lanes(dtype)
-    rows = min((target.registers - vectors - 1) // vectors, 12) if m > 1 else 1
+    sets = _WAY_BYTES // math.gcd(left[0] * dtype.itemsize or 1, _WAY_BYTES)  # that its rows reach
+    rows = min((target.registers - vectors - 1) // vectors, 12, _ROWS_PER_SET * sets, m)
     if rows < 1 or vectors > ceil_div(n, lanes):
         return None
-    streamed = _CYCLES_PER_L2_LOAD * (k * n * dtype.itemsize > 2 * _L1_BYTES)
+    streamed = k * n * dtype.itemsize > 2 * _L1_BYTES
     cycles = sum(
-        strips * count * k * (_step_cycles(height * width, height + width) + streamed * width)
+        strips * count * k * _step_cycles(height * width, height + width)
+        + strips * count * k * (_l2_wait(height, width) if streamed else 0)
         + strips * count * (height * width + 12)
         for height, strips in even_runs(m, rows)
         for width, count in full_runs(ceil_div(n, lanes), vectors)
