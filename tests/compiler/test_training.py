@@ -97,7 +97,9 @@ def test_code_is_generated_for_other_processors(triple, cpu, features, instructi
     llvm.initialize_all_asmprinters()
     _, step, batch = training("f4", (5, 17, 3, 2), 4)
     target = describe(triple, cpu, features)
-    planned = schedule(effects_of(step, *batch), 1, target)
+    # The cast is one that LLVM aborts on for AArch64, if its three bytes are stored together.
+    effects = effects_of(lambda x, y: (step(x, y), y[:3].astype(np.int8)), *batch)
+    planned = schedule(effects, 2, target)
     texts = [generate(planned, lay_out(planned), target).text, pool.assembly(triple)]
     for text, expected in zip(texts, [instruction, "share_out"], strict=True):
         module = llvm.parse_assembly(text, llvm.create_context())

@@ -310,7 +310,8 @@ class Cursor(NamedTuple):
         return start + Vec(self.function, f"<{steps}>", self.dtype, lanes)
 
     def store(self, value: Vec, axis: int = -1) -> None:
-        if value.lanes > 1 and self.strides[axis] != 1:
+        three_bytes = value.lanes == 3 and value.dtype.itemsize == 1  # can crash LLVM on AArch64
+        if value.lanes > 1 and (self.strides[axis] != 1 or three_bytes):
             for lane in range(value.lanes):
                 self.moved(axis, lane).store(value.lane(lane))
             return
