@@ -24,9 +24,10 @@ plugins:
           options:
             # Many functions are made by other functions, so only the live objects have docstrings.
             force_inspection: true
-            docstring_style: null
-            filters: ["!^_"]
+            docstring_style: google
+            filters: ["!^_", "!^TYPE_CHECKING$"]
             merge_init_into_class: true
+            show_bases: false
             show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false

@@ -64,3 +64,4 @@ def test_the_site_builds_with_every_public_name_in_its_reference(tmp_path):
     anchors = set(re.findall(r'id="([\w.]+)"', reference))
     names = {f"{module.__name__}.{name}" for module in PUBLIC.values() for name in module.__all__}
     assert sorted(names - anchors) == []
+    assert not [name for name in anchors if name.endswith(("TYPE_CHECKING", "init.Tensor"))]

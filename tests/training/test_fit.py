@@ -1,5 +1,6 @@
 import _thread
 import pickle
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -108,7 +109,9 @@ def test_divergence_names_the_epoch_and_keeps_finite_weights(jit):
     assert np.isfinite(weights(model)).all()
 
 
-def test_ctrl_c_stops_a_native_epoch_and_undoes_it():
+def test_ctrl_c_stops_a_native_epoch_and_undoes_it(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model, opt = made(dropout=0)
     data, kept = (np.tile(X, (20_000, 1)), np.tile(y, 20_000)), []
 

@@ -143,11 +143,12 @@ def custom_op(forward: Rule, *vjps: Rule | None, name: str | None = None) -> Cal
     NumPy calls that Tensors support, the op has higher derivatives and compiles; otherwise
     asking for either raises.
 
-    >>> cube = custom_op(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube")
-    >>> x = Tensor(2.0, requires_grad=True)
-    >>> cube(x).backward()
-    >>> x.grad.item()
-    12.0
+    Examples:
+        >>> cube = custom_op(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube")
+        >>> x = Tensor(2.0, requires_grad=True)
+        >>> cube(x).backward()
+        >>> x.grad.item()
+        12.0
     """
     if not callable(forward) or not vjps or not all(v is None or callable(v) for v in vjps):
         raise TypeError("custom_op takes a forward function, then one vjp function for each input")

@@ -49,9 +49,10 @@ def grad(
     With `create_graph`, the result can be differentiated again. An input that the output does
     not depend on is an error, unless `allow_unused` asks for zeros.
 
-    >>> x = Tensor(3.0, requires_grad=True)
-    >>> grad(grad(x**3, x, create_graph=True), x).item()
-    18.0
+    Examples:
+        >>> x = Tensor(3.0, requires_grad=True)
+        >>> grad(grad(x**3, x, create_graph=True), x).item()
+        18.0
     """
     if refused:
         refuse_keywords("tm.grad", refused)
@@ -141,9 +142,10 @@ def value_and_grad(fn: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     Arrays give a float and an array, as `scipy.optimize.minimize(..., jac=True)` expects.
     Tensors give Tensors, which can be differentiated again.
 
-    >>> import numpy as np
-    >>> value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 2.0]))
-    (5.0, array([2., 4.]))
+    Examples:
+        >>> import numpy as np
+        >>> value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 2.0]))
+        (5.0, array([2., 4.]))
     """
 
     @functools.wraps(fn)

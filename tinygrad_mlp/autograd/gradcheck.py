@@ -32,8 +32,9 @@ def gradcheck(fn: Callable[..., Any], *inputs: Any, order: int = 1, rtol: float 
     Integer and boolean arrays are held fixed, and so is a Tensor that needs no gradient if
     another one does. The inputs are not changed.
 
-    >>> gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0]), order=2)
-    True
+    Examples:
+        >>> gradcheck(lambda x: np.tanh(x) * x, np.array([0.5, -1.0]), order=2)
+        True
     """
     if order < 1:
         raise ValueError(f"gradcheck: order is 1 or more, not {order}")

@@ -55,13 +55,14 @@ def _of_the_value(name: str) -> property:
 class Tensor(Operand):
     """A scalar or an n-d array, with a gradient. The data is copied.
 
-    >>> x = Tensor(2.0, requires_grad=True)
-    >>> (x * x + 3).backward()
-    >>> x.grad.item()
-    4.0
-
     A result that needs a gradient records its `op`, the `parents` that it was computed from, and
     the op's `params`. A leaf has no op.
+
+    Examples:
+        >>> x = Tensor(2.0, requires_grad=True)
+        >>> (x * x + 3).backward()
+        >>> x.grad.item()
+        4.0
     """
 
     __slots__ = (

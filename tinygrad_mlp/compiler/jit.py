@@ -168,9 +168,10 @@ def jit(function: Callable[..., Any]) -> Compiled:
     It gives what it gives without `jit`, up to rounding, or raises `TraceError`. Arrays arrive as
     Tensors, and the results carry no graph.
 
-    >>> import numpy as np
-    >>> jit(lambda x: np.tanh(x).sum())(np.zeros(3))
-    Tensor(0.)
+    Examples:
+        >>> import numpy as np
+        >>> jit(lambda x: np.tanh(x).sum())(np.zeros(3))
+        Tensor(0.)
     """
     if not callable(function):
         raise TypeError(f"tm.jit takes a function, not {type(function).__name__}. Use @tm.jit.")

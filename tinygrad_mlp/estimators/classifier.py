@@ -21,14 +21,15 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     It also takes:
 
-    dropout: the share of each hidden layer's units to drop at each training step.
-    class_weight: "balanced", or a dict from label to weight.
-    module: an `nn.Module`, which is copied, or a function of (n_features, n_outputs) that makes
-        one. It replaces the hidden layers and gives logits, a single one for two classes.
+    - dropout: the share of each hidden layer's units to drop at each training step.
+    - class_weight: "balanced", or a dict from label to weight.
+    - module: an `nn.Module`, which is copied, or a function of (n_features, n_outputs) that makes
+      one. It replaces the hidden layers and gives logits, a single one for two classes.
 
-    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "differ", "differ", "same"]
-    >>> MLPClassifier(solver="lbfgs", random_state=0).fit(X, y).predict([[1, 0]]).tolist()
-    ['differ']
+    Examples:
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "differ", "differ", "same"]
+        >>> MLPClassifier(solver="lbfgs", random_state=0).fit(X, y).predict([[1, 0]]).tolist()
+        ['differ']
     """
 
     _: KW_ONLY

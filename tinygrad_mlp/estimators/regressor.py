@@ -27,9 +27,9 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):  # type: ignore[misc]
 
     It also takes:
 
-    dropout: the share of each hidden layer's units to drop at each training step.
-    module: an `nn.Module`, which is copied, or a function of (n_features, n_outputs) that makes
-        one. It replaces the hidden layers.
+    - dropout: the share of each hidden layer's units to drop at each training step.
+    - module: an `nn.Module`, which is copied, or a function of (n_features, n_outputs) that makes
+      one. It replaces the hidden layers.
     """
 
     _parameter_constraints = constraints(neural_network.MLPRegressor)

@@ -80,12 +80,13 @@ class MLP(Sequential):
     `activation` is a name, a layer or its class, or a function. The output is left linear, as
     `CrossEntropyLoss` and `MSELoss` expect.
 
-    >>> MLP([4, 8, 3])
-    MLP(
-      (0): Linear(4, 8)  # 40 parameters
-      (1): ReLU()
-      (2): Linear(8, 3)  # 27 parameters
-    )  # 67 parameters
+    Examples:
+        >>> MLP([4, 8, 3])
+        MLP(
+          (0): Linear(4, 8)  # 40 parameters
+          (1): ReLU()
+          (2): Linear(8, 3)  # 27 parameters
+        )  # 67 parameters
     """
 
     def __init__(

@@ -30,8 +30,8 @@ def _root(x: Value, inside: float, outside: float) -> Value:
 class SGD(Optimizer):
     """Gradient descent, with momentum μ if asked for.
 
-    v ← μ·v + (1 − dampening)·g     but v ← g at the first step
-    p ← p − lr·v                    or, with nesterov,  p ← p − lr·(g + μ·v)
+        v ← μ·v + (1 − dampening)·g     but v ← g at the first step
+        p ← p − lr·v                    or, with nesterov,  p ← p − lr·(g + μ·v)
 
     With `lr_in_velocity`, v ← μ·v + lr·g and p ← p − v: the same path while lr is constant.
     """
@@ -84,8 +84,10 @@ class SGD(Optimizer):
 class Adagrad(Optimizer):
     """Steps that shrink with the sum of all squared gradients so far.
 
-    G ← G + g²
-    p ← p − lr/(1 + (t − 1)·lr_decay) · g / (√(G + initial_accumulator_value + eps_root) + eps)
+        G ← G + g²
+        p ← p − lr/(1 + (t − 1)·lr_decay) · g / (√(G + initial_accumulator_value + eps_root) + eps)
+
+    G starts at 0.
     """
 
     def __init__(
@@ -127,8 +129,8 @@ class Adagrad(Optimizer):
 class RMSprop(Optimizer):
     """Steps scaled by a running average of the squared gradient.
 
-    v ← α·v + (1 − α)·g²
-    p ← p − lr · g / (√(v + eps_root) + eps)
+        v ← α·v + (1 − α)·g²
+        p ← p − lr · g / (√(v + eps_root) + eps)
 
     `centered` takes the square of g's running average off v. `momentum` accumulates the scaled
     gradient as SGD accumulates g.
@@ -184,9 +186,9 @@ class RMSprop(Optimizer):
 class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and its square, with bias correction.
 
-    m ← β₁·m + (1 − β₁)·g
-    v ← β₂·v + (1 − β₂)·g²
-    p ← p − lr · m/(1 − β₁ᵗ) / (√(v/(1 − β₂ᵗ) + eps_root) + eps)
+        m ← β₁·m + (1 − β₁)·g
+        v ← β₂·v + (1 − β₂)·g²
+        p ← p − lr · m/(1 − β₁ᵗ) / (√(v/(1 − β₂ᵗ) + eps_root) + eps)
 
     `amsgrad` divides by the largest v so far.
     """

@@ -17,12 +17,12 @@ _FLIPS = {False: (0, 0), True: (0, 1), "horizontal": (0, 1), "vertical": (1, 0),
 class Augment:
     """Rotate, flip, scale and shift each image of a batch at random, for `fit(augment=...)`.
 
-    rotate: by up to this many degrees, either way.
-    flip: half of the images; True or "horizontal", "vertical", or "both".
-    scale: by a factor within 1 ± scale.
-    shift: by up to this many pixels along each axis.
-    shape: (height, width) or (channels, height, width), if the images come as flat rows.
-    fill: the value that enters from outside the image, or None to repeat the edge.
+    - rotate: by up to this many degrees, either way.
+    - flip: half of the images; True or "horizontal", "vertical", or "both".
+    - scale: by a factor within 1 ± scale.
+    - shift: by up to this many pixels along each axis.
+    - shape: (height, width) or (channels, height, width), if the images come as flat rows.
+    - fill: the value that enters from outside the image, or None to repeat the edge.
 
     The last two axes of an image are its height and its width.
     """

@@ -68,17 +68,17 @@ def fit(
 ) -> History:
     """Train `model` on `data` = (X, y), with the batch loop in native code.
 
-    batch_size: 1 for stochastic descent, None for the full batch. The last batch may be short.
-    validation: (X, y), (X, y, weights), or the fraction of the rows to hold out.
-    patience: stop after this many epochs without a lower validation loss. The model ends with the
-        weights of its best epoch.
-    metrics: "accuracy", "mae", "mse" or functions of (prediction, target), in a list or a dict.
-    penalty: a function, of the model or of nothing, whose result is added to the loss.
-    scheduler: stepped after each epoch.
-    clip_norm: the largest norm that a step's gradients may have together.
-    augment: a function from a batch of training inputs to a changed one, such as `tm.Augment`.
-    callback: called as `callback(epoch, history)` after each epoch. Returning True stops.
-    jit: False runs eagerly, as a model that cannot be traced does anyway.
+    - batch_size: 1 for stochastic descent, None for the full batch. The last batch may be short.
+    - validation: (X, y), (X, y, weights), or the fraction of the rows to hold out.
+    - patience: stop after this many epochs without a lower validation loss. The model ends with the
+      weights of its best epoch.
+    - metrics: "accuracy", "mae", "mse" or functions of (prediction, target), in a list or a dict.
+    - penalty: a function, of the model or of nothing, whose result is added to the loss.
+    - scheduler: stepped after each epoch.
+    - clip_norm: the largest norm that a step's gradients may have together.
+    - augment: a function from a batch of training inputs to a changed one, such as `tm.Augment`.
+    - callback: called as `callback(epoch, history)` after each epoch. Returning True stops.
+    - jit: False runs eagerly, as a model that cannot be traced does anyway.
 
     After an error or Ctrl-C, the model and the optimizer are as they were before that epoch.
     """

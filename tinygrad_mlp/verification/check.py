@@ -42,9 +42,10 @@ def verify(
     function of the same keywords that returns one. Without `grads`, the rules of the custom ops
     in the loss are checked. `reveal` is "verdict", "hint" or "answer".
 
-    >>> report = verify(lambda w: np.tanh(3 * w), at=dict(w=0.5), grads=dict(w=-3.75))
-    >>> report.first_error, report["w"].mistake
-    ('w', 'input_for_output')
+    Examples:
+        >>> report = verify(lambda w: np.tanh(3 * w), at=dict(w=0.5), grads=dict(w=-3.75))
+        >>> report.first_error, report["w"].mistake
+        ('w', 'input_for_output')
     """
     check_reveal(reveal)
     problem = Problem(loss, at, given, grads, model)

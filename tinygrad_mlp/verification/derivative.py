@@ -34,8 +34,9 @@ def verify_derivative(
     Both may be written for arrays or for one number. Where `f` is not finite, nothing is checked.
     The report has one name, "x".
 
-    >>> verify_derivative(lambda x: np.maximum(x, 0), lambda x: np.ones_like(x))["x"].intervals
-    ((-5.0, -0.005),)
+    Examples:
+        >>> verify_derivative(lambda x: np.maximum(x, 0), lambda x: np.ones_like(x))["x"].intervals
+        ((-5.0, -0.005),)
     """
     check_reveal(reveal)
     if not (callable(f) and callable(df)):

@@ -28,7 +28,8 @@ def verify_shapes(
     are drawn, and which is filled with normal draws. Or it is a function `(rng, sizes)` that makes
     the value, as labels need. Anything else is passed as it is.
 
-    >>> verify_shapes(lambda x: np.sum(x**2), dict(x=("n",)), grads=lambda x: dict(x=2 * x))
+    Examples:
+        >>> verify_shapes(lambda x: np.sum(x**2), dict(x=("n",)), grads=lambda x: dict(x=2 * x))
     """
     __tracebackhide__ = True
     try:

@@ -39,20 +39,21 @@ def explain(
 
     Names come from `.named(...)`, from `names` (such as `locals()`) and from `model`.
 
-    >>> X = np.ones((4, 3))
-    >>> W = Tensor(np.ones((3, 2)), requires_grad=True)
-    >>> z = X @ W
-    >>> print(explain(z.tanh().named("h").sum(), names=locals()))
-    Given
-      X (4, 3), W (3, 2)
-    Forward
-      z = X @ W                 (4, 2)
-      h = tanh(z)               (4, 2)
-      L = sum(h)
-    Backward
-      dL/dh = ones(4, 2)        (4, 2)
-      dL/dz = dL/dh ⊙ (1 − h²)  (4, 2)
-      dL/dW = Xᵀ @ dL/dz        (3, 2)
+    Examples:
+        >>> X = np.ones((4, 3))
+        >>> W = Tensor(np.ones((3, 2)), requires_grad=True)
+        >>> z = X @ W
+        >>> print(explain(z.tanh().named("h").sum(), names=locals()))
+        Given
+          X (4, 3), W (3, 2)
+        Forward
+          z = X @ W                 (4, 2)
+          h = tanh(z)               (4, 2)
+          L = sum(h)
+        Backward
+          dL/dh = ones(4, 2)        (4, 2)
+          dL/dz = dL/dh ⊙ (1 − h²)  (4, 2)
+          dL/dW = Xᵀ @ dL/dz        (3, 2)
     """
     derivation = Derivation(output, names, model, format)
     if isinstance(derivation.notation, Numpy):

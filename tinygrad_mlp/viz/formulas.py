@@ -1,9 +1,10 @@
 """The forward and backward steps of a graph as formulas, from the engine's own rules.
 
->>> z = Tensor([0.5, -1.0], requires_grad=True, name="z")
->>> h = z.tanh().named("h")
->>> Derivation(h.sum()).formula(z)
-'dL/dz = dL/dh ⊙ (1 − h²)'
+Examples:
+    >>> z = Tensor([0.5, -1.0], requires_grad=True, name="z")
+    >>> h = z.tanh().named("h")
+    >>> Derivation(h.sum()).formula(z)
+    'dL/dz = dL/dh ⊙ (1 − h²)'
 """
 
 from __future__ import annotations

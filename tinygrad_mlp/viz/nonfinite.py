@@ -59,12 +59,13 @@ def find_nonfinite(
 
     To learn the file and the line too, pass a function that computes the output.
 
-    >>> x = Tensor([4.0, 0.0], requires_grad=True, name="x")
-    >>> print(find_nonfinite(x.sqrt().named("y").sum()))
-    inf first appears in the backward pass, in the derivative of sqrt: y = √x
-      dL/dx gets dL/dy ⊙ (0.5 / y), which is inf at [1] (1 inf of 2 entries)
-      dL/dy[1] = 1
-      x[1] = 0
+    Examples:
+        >>> x = Tensor([4.0, 0.0], requires_grad=True, name="x")
+        >>> print(find_nonfinite(x.sqrt().named("y").sum()))
+        inf first appears in the backward pass, in the derivative of sqrt: y = √x
+          dL/dx gets dL/dy ⊙ (0.5 / y), which is inf at [1] (1 inf of 2 entries)
+          dL/dy[1] = 1
+          x[1] = 0
     """
     places: dict[Tensor, tuple[str, int]] = {}
     with np.errstate(all="ignore"):
