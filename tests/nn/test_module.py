@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -171,3 +173,17 @@ def test_a_layer_may_have_the_name_of_a_habit():
     for _ in range(2):
         np.testing.assert_allclose(compiled(x).numpy(), model(x).numpy(), atol=1e-6)
         model.to = nn.Linear(2, 2)
+
+
+def test_a_mixin_or_a_field_may_have_the_name_of_a_habit():
+    class Portable:
+        def to(self, device):
+            return device
+
+    @dataclasses.dataclass(eq=False)
+    class Net(nn.Module, Portable):
+        double: bool
+        width: int
+
+    assert Net(True, 3).double is True
+    assert Net(False, 3).to("cpu") == "cpu"

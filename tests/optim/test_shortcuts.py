@@ -1,9 +1,12 @@
 """Joined and compiled updates in eager mode give the very bits that the plain loop does."""
 
 import copy
+import functools
+import gc
 import pickle
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -134,3 +137,63 @@ def test_a_short_run_of_a_small_model_never_loads_llvm():
         assert "llvmlite" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def descend(opt, steps, gradient=1.0):
+    for _ in range(steps):
+        for p in opt.param_groups[0]["params"]:
+            p.grad = np.full(p.shape, gradient)
+        opt.step()
+
+
+def test_parameters_that_share_memory_each_get_their_update(native_steps):
+    a = nn.Parameter(np.zeros((2, 2)))
+    b = a.data.T
+    b.requires_grad = True
+    descend(optim.SGD([a, b, nn.Parameter([0.0]), nn.Parameter(np.zeros(9000))], 1.0), 4)
+    assert (a.numpy() == -8).all()
+
+
+def test_a_parameter_with_its_own_grad_property(native_steps):
+    class Halved(nn.Parameter):
+        grad = property(lambda self: tm.Tensor.grad.fget(self) / 2, tm.Tensor.grad.fset)
+
+    params = [Halved(np.zeros(3000)), Halved([0.0])]
+    descend(optim.SGD(params, 1.0), 4)
+    assert [p.numpy().max() for p in params] == [-2, -2]
+
+
+def test_a_wrapped_or_replaced_rule_runs_as_written(native_steps, monkeypatch):
+    params = [nn.Parameter(np.zeros(3000)), nn.Parameter([0.0])]
+    opt, shapes = optim.SGD(params, 1.0), []
+    descend(opt, 3)
+    assert native_steps == [True] * 2
+    noting = functools.wraps(optim.SGD.update)(lambda self, p, g, **s: shapes.append(p.shape))
+    monkeypatch.setattr(optim.SGD, "update", noting)
+    descend(opt, 2)
+    assert shapes == [(3000,), (1,)] * 2
+    assert params[1].item() == -3
+
+
+def test_an_overflow_is_still_reported(native_steps):
+    opt = optim.Adam([nn.Parameter(np.zeros(3000, np.float32))])
+    descend(opt, 2)
+    assert native_steps == [True] * 2
+    with np.errstate(under="raise"), pytest.raises(FloatingPointError):
+        descend(opt, 1, 1e-30)
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        descend(opt, 1, 1e30)
+
+
+def test_a_dropped_optimizer_is_freed_at_once(native_steps):
+    w = nn.Parameter(np.zeros(3000))
+    opt, alive = optim.Adam([w]), weakref.ref(w._value)
+    descend(opt, 2)
+    assert native_steps == [True] * 2
+    gc.collect()  # what the trace left
+    gc.disable()
+    try:
+        del opt, w
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -92,16 +92,19 @@ def refuse_keywords(name: str, keywords: Mapping[str, Any]) -> NoReturn:
 def explain_missing_attributes(owner: type, fixes: Mapping[str, str]) -> None:
     """Attributes that raise. A `__getattr__` would slow down reading every other attribute."""
     for name, fix in fixes.items():
-        setattr(owner, name, _Missing(f"a {owner.__name__} has no .{name}. {fix}"))
+        setattr(owner, name, _Missing(owner, name, fix))
 
 
 class _Missing:
-    """Unlike a property, it gives way to an instance's own attribute of the same name."""
+    """It gives way to an instance's own attribute of the same name, and to any other base's."""
 
-    def __init__(self, message: str) -> None:
-        self.message = message
+    def __init__(self, owner: type, name: str, fix: str) -> None:
+        self.owner, self.name, self.fix = owner, name, fix
 
-    def __get__(self, instance: object, owner: type) -> "_Missing":
-        if instance is not None:
-            raise AttributeError(self.message)
-        return self
+    def __get__(self, instance: object, kind: type) -> Any:
+        try:
+            return getattr(super(self.owner, kind if instance is None else instance), self.name)
+        except AttributeError:
+            raise AttributeError(
+                f"a {self.owner.__name__} has no .{self.name}. {self.fix}"
+            ) from None

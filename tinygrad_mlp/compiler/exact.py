@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tinygrad_mlp.compiler.jit import collection_paused
 from tinygrad_mlp.compiler.plan import Plan
 from tinygrad_mlp.compiler.target import host
 from tinygrad_mlp.compiler.threads import ForkSafeLock
@@ -17,7 +18,8 @@ class Exact:
     """
 
     def __init__(self, function: Callable[[], object]) -> None:
-        self._plan = Plan(trace(function, (), {}), 1, host()._replace(contracts=False))
+        with collection_paused():
+            self._plan = Plan(trace(function, (), {}), 1, host()._replace(contracts=False))
         self._turn = ForkSafeLock()
 
     def run(self) -> bool:

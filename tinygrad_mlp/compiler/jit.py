@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import sys
@@ -27,6 +28,18 @@ CALLS_PER_RETRACE = 1000  # a function earns one more retrace with every so many
 
 class RetraceWarning(RuntimeWarning):
     """A compiled function runs eagerly, because something that it depends on keeps changing."""
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """What a compilation makes lives until its end, so one collection after that is enough."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class Compiled(Inlined):
@@ -85,17 +98,11 @@ class Compiled(Inlined):
         return self._compile(args, kwargs).executable.assembly
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
-        # All that a compilation makes stays alive until its end, so collecting only takes time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with collection_paused():
             from tinygrad_mlp.compiler.plan import Plan  # and with it llvmlite
             from tinygrad_mlp.compiler.tracing.trace import trace
 
             return Plan(trace(self.function, args, kwargs), get_num_threads())
-        finally:
-            if collecting:
-                gc.enable()
 
     def _run_eagerly(self, times: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = with_tensors((args, kwargs))

@@ -20,6 +20,7 @@ from tinygrad_mlp.autograd.op import Value
 from tinygrad_mlp.estimators import networks
 from tinygrad_mlp.estimators.outputs import reported_loss
 from tinygrad_mlp.optim.optimizer import entrywise
+from tinygrad_mlp.optim.rules import adam_update
 from tinygrad_mlp.training.backup import memory_of
 from tinygrad_mlp.training.data import Data
 from tinygrad_mlp.training.feeding import Portion, rows_at_a_time, runs_of
@@ -48,7 +49,7 @@ class _Adam(optim.Adam):
     @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         eps = s["eps"] / (1 - s["betas"][1] ** s["t"]) ** 0.5
-        super().update(p, g, *buffers, **s | {"eps": eps})
+        adam_update(p, g, *buffers, **s | {"eps": eps})
 
 
 def _optimizer(params: list[Tensor], name: str, *settings: Any) -> optim.Optimizer:

@@ -203,11 +203,15 @@ class Module:
                 continue
             given = state[name]
             values = given.detach() if isinstance(given, Tensor) else as_array(given)
-            castable = np.can_cast(values.dtype, tensor.dtype, "same_kind")
-            if values.shape != tensor.shape or not castable:
+            if values.shape != tensor.shape:
                 raise ValueError(
-                    f"{name!r} is {values.dtype} {values.shape} in the state, but {tensor.dtype} "
-                    f"{tensor.shape} in the model. Build the model with the sizes that were saved."
+                    f"{name!r} has shape {values.shape} in the state, but {tensor.shape} in the "
+                    "model. Build the model with the sizes that were saved."
+                )
+            if not np.can_cast(values.dtype, tensor.dtype, "same_kind"):
+                raise ValueError(
+                    f"{name!r} is {values.dtype} in the state, but {tensor.dtype} in the model. "
+                    "Build the model with the dtypes that were saved."
                 )
             pairs.append((tensor, values))
         return pairs

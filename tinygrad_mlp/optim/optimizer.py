@@ -8,21 +8,22 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from tinygrad_mlp.autograd import Tensor
-from tinygrad_mlp.autograd.inplace import assign, readable, retype, writable
-from tinygrad_mlp.autograd.mode import mode, no_grad
+from tinygrad_mlp.autograd.inplace import assign
+from tinygrad_mlp.autograd.mode import mode
 from tinygrad_mlp.autograd.op import Value
 from tinygrad_mlp.optim import saving
 from tinygrad_mlp.optim.groups import ParamGroup, distinct_leaves, parameters_in
 from tinygrad_mlp.optim.settings import check_kind
 from tinygrad_mlp.optim.shortcuts import Shortcuts
-from tinygrad_mlp.optim.state import FLUSH_EVERY, State, flush_subnormals
+from tinygrad_mlp.optim.stepping import step_each
 
 _Update = TypeVar("_Update", bound=Callable[..., None])
+_entrywise_rules: set[Callable[..., None]] = set()  # a mark on each would pass to its wrappers
 
 
 def entrywise(update: _Update) -> _Update:
-    """Mark an `update` that treats each entry alone, so that it may take the shortcuts."""
-    update.entrywise = True  # type: ignore[attr-defined]
+    """Let an `update` take the shortcuts. It treats each entry alone, and does not use `self`."""
+    _entrywise_rules.add(update)
     return update
 
 
@@ -106,29 +107,13 @@ class Optimizer:
 
     def _step_group(self, group: ParamGroup) -> int:
         """Returns how many parameters were due."""
-        if mode.tracer is not None or not hasattr(self.update, "entrywise"):
-            return self._step_each(group, group.states)
+        update = self.update
+        if mode.tracer is not None or getattr(update, "__func__", None) not in _entrywise_rules:
+            return step_each(update, group.states, group.rate, group.settings)
         due = [p for p in group.params if p._needs and p._stored_grad() is not None]
-        if group._shortcuts is None or not group._shortcuts.fit(group, due):
-            group._shortcuts = Shortcuts(group, due)
-        if group._shortcuts.step_natively(self._step_each, group):
-            return len(due)
-        if rest := group._shortcuts.step_joined(self.update, group):
-            self._step_each(group, rest)
-        return len(due)
-
-    def _step_each(self, group: ParamGroup, states: Iterable[State], flush: bool = True) -> int:
-        due = [(s, g) for s in states if s.parameter._needs and (g := s.parameter.grad) is not None]
-        with no_grad():
-            for (parameter, steps, tensors), grad in due:
-                for tensor in tensors:
-                    retype(tensor, parameter.dtype)  # after model.astype
-                p, g, t = writable(parameter), readable(grad), steps.get() + 1
-                buffers = [writable(tensor) for tensor in tensors]
-                self.update(p, g, *buffers, t=t, lr=group.rate.get(), **group.settings)
-                steps.set(t)
-                if flush and (mode.tracer is not None or t % FLUSH_EVERY == 0):
-                    flush_subnormals(buffers)
+        if group._shortcuts is None or not group._shortcuts.fit(update, group, due):
+            group._shortcuts = Shortcuts(update, group, due)
+        group._shortcuts.step(group)
         return len(due)
 
     # Saving and restoring

@@ -183,6 +183,21 @@ class RMSprop(Optimizer):
         p -= s["lr"] * step
 
 
+def adam_update(p: Value, g: Value, *buffers: Value, **s: Any) -> None:
+    g = _gradient(p, g, s["weight_decay"], s["maximize"])
+    (m, v), (beta1, beta2), t = buffers[:2], s["betas"], s["t"]
+    _average_in(m, g, beta1)
+    _average_in(v, g * g, beta2)
+    if s["amsgrad"]:
+        buffers[2][...] = v = np.maximum(buffers[2], v)
+    # Both corrections move into single numbers, which leaves one division for each entry.
+    correction = 1 - beta2**t
+    if s["eps_root"]:
+        v = v + s["eps_root"] * correction
+    root = math.sqrt(correction) if type(correction) is float else correction**0.5
+    p -= (s["lr"] * root / (1 - beta1**t)) * (m / (np.sqrt(v) + s["eps"] * root))
+
+
 class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and its square, with bias correction.
 
@@ -223,18 +238,7 @@ class Adam(Optimizer):
 
     @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
-        g = _gradient(p, g, s["weight_decay"], s["maximize"])
-        (m, v), (beta1, beta2), t = buffers[:2], s["betas"], s["t"]
-        _average_in(m, g, beta1)
-        _average_in(v, g * g, beta2)
-        if s["amsgrad"]:
-            buffers[2][...] = v = np.maximum(buffers[2], v)
-        # Both corrections move into single numbers, which leaves one division for each entry.
-        correction = 1 - beta2**t
-        if s["eps_root"]:
-            v = v + s["eps_root"] * correction
-        root = math.sqrt(correction) if type(correction) is float else correction**0.5
-        p -= (s["lr"] * root / (1 - beta1**t)) * (m / (np.sqrt(v) + s["eps"] * root))
+        adam_update(p, g, *buffers, **s)
 
 
 class AdamW(Adam):
@@ -259,4 +263,4 @@ class AdamW(Adam):
     @entrywise
     def update(self, p: Value, g: Value, *buffers: Value, **s: Any) -> None:
         p *= 1 - s["lr"] * s["weight_decay"]
-        super().update(p, g, *buffers, **s | {"weight_decay": 0.0})
+        adam_update(p, g, *buffers, **s | {"weight_decay": 0.0})

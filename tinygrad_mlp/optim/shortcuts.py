@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -19,8 +20,10 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.errors import TraceError
 from tinygrad_mlp.autograd.inplace import writable
+from tinygrad_mlp.autograd.ops.logic import require
 from tinygrad_mlp.autograd.storage import mark_written
-from tinygrad_mlp.optim.state import FLUSH_EVERY, Bundle, State, flush_subnormals
+from tinygrad_mlp.optim.state import Bundle, State
+from tinygrad_mlp.optim.stepping import FLUSH_EVERY, flush_subnormals, step_each
 
 if TYPE_CHECKING:
     from tinygrad_mlp.compiler.exact import Exact
@@ -66,60 +69,95 @@ class _Joined:
         return True
 
 
-class Shortcuts:
-    """What one group keeps from step to step. It holds while the same parameters are due."""
+class _Native:
+    """A whole group's step, compiled once NumPy has made enough of them."""
 
-    def __init__(self, group: ParamGroup, due: list[Tensor]) -> None:
-        if group.bundle and not group.bundle.is_intact():
-            group.reallocate()
-        self._states = group.states
-        self._arrays = [*map(_value_of, due)]  # kept alive, so that their ids stay their own
-        self._ids = [*map(id, self._arrays)]
-        is_due = set(due).__contains__
-        self._joined = _neighbours(group.bundle, is_due) if group.bundle else []
-        taken = {parameter for joined in self._joined for parameter in joined.params}
-        self._others = [state for state in group.states if state.parameter not in taken]
-        self._counts = [
-            state.steps.cell._value for state in group.states if is_due(state.parameter)
-        ]
-        self._native: Exact | None = None
-        entries = sum(array.size for array in self._arrays)
+    def __init__(self, update: Callable[..., None], due: list[State]) -> None:
+        self._update, self._due = update, tuple(due)
+        self._code: Exact | None = None
+        entries = sum(state.parameter.size for state in due)
         self._wait = self._patience = _ENTRIES_PER_COMPILATION * len(due) // max(entries, 1) + 1
 
-    def fit(self, group: ParamGroup, due: list[Tensor]) -> bool:
-        return self._states is group.states and self._ids == [*map(id, map(_value_of, due))]
-
-    def step_natively(self, step_each: Callable[..., object], group: ParamGroup) -> bool:
-        """Whether the compiled `step_each` has made this step. NumPy makes those with a flush."""
-        if self._native is None:
+    def step(self, group: ParamGroup) -> bool:
+        """False, with nothing done, if NumPy is to make this step, as it does any with a flush."""
+        if self._code is None:
             self._wait -= 1
             if self._wait:
                 return False
             from tinygrad_mlp.compiler.exact import Exact  # and with it llvmlite
 
+            rule = partial(_of_moderate_gradients, self._update)
             with contextlib.suppress(TraceError):  # as for float16; then the wait never ends
-                self._native = Exact(partial(step_each, group, group.states, flush=False))
-        if self._native is None or any((t.item() + 1) % FLUSH_EVERY == 0 for t in self._counts):
+                self._code = Exact(
+                    partial(step_each, rule, self._due, group.rate, group.settings, False)
+                )
+        flushes = any((state.steps.get() + 1) % FLUSH_EVERY == 0 for state in self._due)
+        if self._code is None or flushes or "raise" in np.geterr().values():
             return False
-        if not self._native.run():  # a setting has changed, and may keep changing
-            self._wait = self._patience = 4 * self._patience
-            self._native = None
-        return self._native is not None
+        with contextlib.suppress(OverflowError):
+            if self._code.run():
+                return True
+        # A setting has changed, or training diverges. Either may go on.
+        self._wait = self._patience = 4 * self._patience
+        self._code = None
+        return False
 
-    def step_joined(self, update: Callable[..., None], group: ParamGroup) -> list[State]:
-        """Update what can be joined, and return the rest."""
+
+def _of_moderate_gradients(
+    update: Callable[..., None], p: Any, g: Any, *buffers: Any, **settings: Any
+) -> None:
+    """Native code cannot warn of an overflow, so a gradient that may cause one goes to NumPy."""
+    require(abs(g) < float(np.finfo(g.dtype).max) ** 0.5, g, error=OverflowError)
+    update(p, g, *buffers, **settings)
+
+
+class Shortcuts:
+    """What one group keeps while the same parameters are due.
+
+    Nothing in it leads back to the group or the optimizer, so they are freed as soon as dropped.
+    """
+
+    def __init__(self, update: Any, group: ParamGroup, due: list[Tensor]) -> None:
+        if group.bundle and not group.bundle.is_intact():
+            group.reallocate()
+        self._rule, self._states = update.__func__, group.states
+        self._update = partial(self._rule, None)
+        self._arrays = [*map(_value_of, due)]  # kept alive, so that their ids stay their own
+        self._ids = _ids(due)
+        sharers = Counter(p._shared_storage() for p in due)
+        plain = {
+            p for p in due if sharers[p._shared_storage()] == 1 and type(p).grad is Tensor.grad
+        }
+        self._joined = _neighbours(group.bundle, plain) if group.bundle else []
+        taken = {parameter for joined in self._joined for parameter in joined.params}
+        self._others = [state for state in group.states if state.parameter not in taken]
+        states = [state for state in group.states if state.parameter in plain]
+        self._native = _Native(self._update, states) if 0 < len(plain) == len(due) else None
+
+    def fit(self, update: Any, group: ParamGroup, due: list[Tensor]) -> bool:
+        same_rule = self._rule is update.__func__ and self._states is group.states
+        return same_rule and self._ids == _ids(due)
+
+    def step(self, group: ParamGroup) -> None:
+        if self._native is not None and self._native.step(group):
+            return
         rest, lr = self._others, group.rate.get()
         for joined in self._joined:
-            if not joined.step(update, lr, group.settings):
+            if not joined.step(self._update, lr, group.settings):
                 rest = [*rest, *joined.states]
-        return rest
+        if rest:
+            step_each(self._update, rest, group.rate, group.settings)
 
 
-def _neighbours(bundle: Bundle, is_due: Callable[[Tensor], bool]) -> list[_Joined]:
+def _ids(params: list[Tensor]) -> list[int]:
+    return [*map(id, params), *map(id, map(_value_of, params))]
+
+
+def _neighbours(bundle: Bundle, chosen: set[Tensor]) -> list[_Joined]:
     runs, first = [], 0
-    for due, members in itertools.groupby(bundle.members, lambda state: is_due(state.parameter)):
+    for is_chosen, members in itertools.groupby(bundle.members, lambda s: s.parameter in chosen):
         last = first + len(list(members))
-        if due and last - first > 1:
+        if is_chosen and last - first > 1:
             runs.append(_Joined(bundle, first, last))
         first = last
     return runs

@@ -13,9 +13,8 @@ import numpy as np
 from tinygrad_mlp.autograd import Tensor
 from tinygrad_mlp.autograd.dispatch import wrap
 from tinygrad_mlp.autograd.live import LiveNumber
-from tinygrad_mlp.autograd.op import Shape, Value, masked
+from tinygrad_mlp.autograd.op import Shape
 
-FLUSH_EVERY = 32  # steps, in eager mode; compiled code flushes in passing, at every step
 _SMALL = 8192  # entries; above this, copying a parameter in and out costs more than it saves
 
 
@@ -67,13 +66,6 @@ def allocate(
 def values_by_name(state: State, names: Sequence[str]) -> dict[str, Any]:
     """The arrays themselves, under "step" and the buffers' `names`."""
     return {name: t._value for name, t in zip(("step", *names), _tensors(state), strict=True)}
-
-
-def flush_subnormals(buffers: Sequence[Value]) -> None:
-    """A dead unit's averages decay into them for good, and some processors are then very slow."""
-    for buffer in buffers:
-        if buffer.dtype != np.float16:
-            buffer[...] = masked(buffer, ~(abs(buffer) < float(np.finfo(buffer.dtype).tiny)))
 
 
 def _tensors(state: State) -> tuple[Tensor, ...]:
