@@ -74,6 +74,7 @@ class _Native:
 
     def __init__(self, update: Callable[..., None], due: list[State]) -> None:
         self._update, self._due = update, tuple(due)
+        self._counts = [state.steps.cell._value for state in due]
         self._code: Exact | None = None
         entries = sum(state.parameter.size for state in due)
         self._wait = self._patience = _ENTRIES_PER_COMPILATION * len(due) // max(entries, 1) + 1
@@ -91,7 +92,7 @@ class _Native:
                 self._code = Exact(
                     partial(step_each, rule, self._due, group.rate, group.settings, False)
                 )
-        flushes = any((state.steps.get() + 1) % FLUSH_EVERY == 0 for state in self._due)
+        flushes = FLUSH_EVERY - 1 in [count.item() % FLUSH_EVERY for count in self._counts]
         if self._code is None or flushes or "raise" in np.geterr().values():
             return False
         with contextlib.suppress(OverflowError):

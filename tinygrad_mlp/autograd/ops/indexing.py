@@ -42,7 +42,11 @@ def _gather(x: Any, *arrays: Any, key: Key) -> Any:
 
 def _scatter_add(values: Any, *arrays: Any, key: Key, shape: Shape) -> Any:
     total = np.zeros(shape, values.dtype)
-    if arrays:
+    if key == (ARRAY,) and len(shape) == 2 and values.shape == (*arrays[0].shape, shape[1]):
+        # Whole rows, as for an embedding. NumPy is several times as quick along a single axis.
+        places = arrays[0].astype(np.intp)[..., None] * shape[1] + np.arange(shape[1])
+        np.add.at(total.ravel(), places.ravel(), values.ravel())
+    elif arrays:
         np.add.at(total, filled(key, arrays), values)
     else:
         total[key] = values

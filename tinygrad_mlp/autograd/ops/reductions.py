@@ -74,6 +74,14 @@ mean = Movement(
     "mean", _mean, lambda g, out, x, axis, keepdims: spread(g / count(x, axis), x, axis)
 )
 
+
+def quick_mean(x: Value, axis: Shape) -> Value:
+    """`mean` with the axes kept, up to rounding."""
+    if type(x) is np.ndarray and x.dtype.char in "fd":
+        return quick_total(x, axis, True) / count(x, axis)
+    return mean(x, axis=axis, keepdims=True)
+
+
 # Extremes
 
 

@@ -6,7 +6,7 @@ from tinygrad_mlp.autograd.op import Elementwise, Op, Shape, Value, masked
 from tinygrad_mlp.autograd.ops.elementwise import cast
 from tinygrad_mlp.autograd.ops.indexing import ARRAY, gather, scatter_add
 from tinygrad_mlp.autograd.ops.products import as_rows, product
-from tinygrad_mlp.autograd.ops.reductions import mean, quick_total
+from tinygrad_mlp.autograd.ops.reductions import quick_mean, quick_total
 
 
 def _linear(x: Value, weight: Value, bias: Value = None) -> Value:
@@ -62,8 +62,8 @@ dropout = Elementwise(
 
 def _standardised(x: Value, axis: Shape, eps: float) -> tuple[Value, Value]:
     """x at mean 0 and variance 1, and 1 / its deviation. Centring first avoids cancellation."""
-    centred = x - mean(x, axis=axis, keepdims=True)
-    scale = 1 / np.sqrt(mean(centred * centred, axis=axis, keepdims=True) + eps)
+    centred = x - quick_mean(x, axis)
+    scale = 1 / np.sqrt(quick_mean(centred * centred, axis) + eps)
     return centred * scale, scale
 
 
@@ -78,8 +78,8 @@ def _norm_input_rule(
     """The gradient, less the parts that would only move the mean and the variance."""
     unit, scale = _standardised(x, axis, eps)
     g = _affine(g, *affine[:1])
-    along_unit = unit * mean(g * unit, axis=axis, keepdims=True)
-    return (g - mean(g, axis=axis, keepdims=True) - along_unit) * scale
+    along_unit = unit * quick_mean(g * unit, axis)
+    return (g - quick_mean(g, axis) - along_unit) * scale
 
 
 def _normalisation(name: str) -> Op:
