@@ -127,3 +127,10 @@ def test_nan_is_not_swallowed():
 
 def test_variance_does_not_cancel():
     assert_close(leaf([9999, 10000, 10001], np.float32).var(), 2 / 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1)])
+def test_a_zero_factor_keeps_a_nan_in_a_matrix_product(shape):
+    zeros, nans = tm.Tensor(np.zeros(shape)), tm.Tensor(np.full((1, 4), np.nan))
+    assert np.isnan((zeros @ nans).numpy()).all()
+    assert np.isnan((nans.T @ zeros.T).numpy()).all()

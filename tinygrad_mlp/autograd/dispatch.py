@@ -115,8 +115,9 @@ def _can_take(op: Op, x: Any, inputs: tuple[Any, ...]) -> bool:
     """Whether `op` takes as it is an input that is not a Tensor. A view needs a Tensor's memory."""
     if type(x) is ndarray:
         return x.dtype in DTYPES and not (op.views and x is inputs[0])
-    meets_an_array = not NUMBERS.issuperset(map(type, inputs))
-    return type(x) in NUMBERS and isinstance(op, Elementwise) and meets_an_array
+    if type(x) in NUMBERS and isinstance(op, Elementwise):
+        return not NUMBERS.issuperset(map(type, inputs))  # it needs an array's dtype to follow
+    return False
 
 
 def _converted(op: Op, inputs: tuple[Any, ...]) -> list[Any]:

@@ -65,13 +65,13 @@ def watch(node: Tensor, inputs: Iterable[Tensor]) -> None:
 def mark_written(*storages: Storage) -> None:
     """Stamp a write, and free the graphs that it makes stale: they could only raise now."""
     now = tick()
-    stale: dict[int, weakref.ref[Tensor]] = {}
+    stale: list[weakref.ref[Tensor]] = []
     for storage in storages:
         storage.written_at = now
         if storage.dependents:
-            stale |= storage.dependents
+            stale += storage.dependents.values()
             storage.dependents = {}
-    for reference in stale.values():
+    for reference in stale:
         node = reference()
         if node is not None:
             node.op, node.parents, node.params = RELEASED, (), {}

@@ -111,7 +111,7 @@ class Optimizer:
         if mode.tracer is not None or getattr(update, "__func__", None) not in _entrywise_rules:
             return step_each(update, group.states, group.rate, group.settings)
         due = [p for p in group.params if p._needs and p._stored_grad() is not None]
-        if group._shortcuts is None or not group._shortcuts.fit(update, group, due):
+        if group._shortcuts is None or not group._shortcuts.serves(update, group, due):
             group._shortcuts = Shortcuts(update, group, due)
         group._shortcuts.step(group)
         return len(due)

@@ -88,10 +88,9 @@ class _Native:
             from tinygrad_mlp.compiler.exact import Exact  # and with it llvmlite
 
             rule = partial(_of_moderate_gradients, self._update)
+            step = partial(step_each, rule, self._due, group.rate, group.settings)
             with contextlib.suppress(TraceError):  # as for float16; then the wait never ends
-                self._code = Exact(
-                    partial(step_each, rule, self._due, group.rate, group.settings, False)
-                )
+                self._code = Exact(partial(step, flush=False))
         flushes = FLUSH_EVERY - 1 in [count.item() % FLUSH_EVERY for count in self._counts]
         if self._code is None or flushes or "raise" in np.geterr().values():
             return False
@@ -135,7 +134,7 @@ class Shortcuts:
         states = [state for state in group.states if state.parameter in plain]
         self._native = _Native(self._update, states) if 0 < len(plain) == len(due) else None
 
-    def fit(self, update: Any, group: ParamGroup, due: list[Tensor]) -> bool:
+    def serves(self, update: Any, group: ParamGroup, due: list[Tensor]) -> bool:
         same_rule = self._rule is update.__func__ and self._states is group.states
         return same_rule and self._ids == _ids(due)
 

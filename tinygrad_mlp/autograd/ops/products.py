@@ -17,8 +17,8 @@ def as_rows(x: Value) -> Value:
 
 
 def product(a: Value, b: Value) -> Value:
-    """`a @ b`. For two matrices `dot` is quicker, but it takes one of a single entry for a factor
-    and then skips the other if that is 0, NaN and all."""
+    """`a @ b`, through the quicker `dot` for two matrices."""
+    # `dot` treats a 1 × 1 matrix as a factor, and if that is 0 it drops the other one's NaN.
     if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.size > 1 < b.size:
         return a.dot(b)
     return a @ b
