@@ -95,6 +95,18 @@ time.sleep(0.05)
 """)
 
 
+def test_the_cycle_collector_can_free_code():
+    run_script("""
+import gc
+gc.disable()
+for size in range(1, 25):  # more than the cache of recent code keeps
+    function = tm.jit(lambda x: x + 1)
+    function.itself = function
+    function(np.ones(size))
+gc.collect()
+""")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_starts_its_own_workers():
     run_script("""

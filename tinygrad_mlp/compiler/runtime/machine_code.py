@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import weakref
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -16,13 +17,21 @@ def target_machine(target: Target, level: int) -> Any:
     return family.create_target_machine(target.cpu, target.features, opt=level, jit=True)
 
 
+def _close(*resources: Any) -> None:
+    for resource in resources:
+        resource.close()
+
+
 class MachineCode:
     """The code lives as long as this object. It is already vectorised, so no pass optimises it."""
 
     def __init__(self, assembly: str, target: Target, level: int) -> None:
-        module = llvm.parse_assembly(assembly, llvm.create_context())
+        context = llvm.create_context()
+        module = llvm.parse_assembly(assembly, context)
         module.verify()
         self._engine = llvm.create_mcjit_compiler(module, target_machine(target, level))
+        # The engine must go before its context, and the cycle collector keeps to no order.
+        weakref.finalize(self, _close, self._engine, context).atexit = False
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
