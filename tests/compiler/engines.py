@@ -18,7 +18,7 @@ from tinygrad_mlp.compiler.codegen import module
 from tinygrad_mlp.compiler.interpreter import Interpreter
 from tinygrad_mlp.compiler.ir import needed_for
 from tinygrad_mlp.compiler.runtime.executable import Executable
-from tinygrad_mlp.compiler.scheduling import memory, schedule
+from tinygrad_mlp.compiler.scheduling import memory, partial_sums, schedule
 from tinygrad_mlp.compiler.target import describe, host
 
 CANARY = 0xFF  # NaN as a float, and -1 as an integer
@@ -98,7 +98,10 @@ _SERIAL_POOLS = [_pool_in_order(list), _pool_in_order(reversed)]
 @contextlib.contextmanager
 def always_shared_out():
     """Split every kernel that can be split, however small, and give the shares to threads."""
-    with mock.patch.multiple(schedule, _CYCLES_PER_THREAD=1e-6, HANDOVER_CYCLES=0):
+    with (
+        mock.patch.multiple(schedule, _CYCLES_PER_THREAD=1e-6, HANDOVER_CYCLES=0),
+        mock.patch.multiple(partial_sums, _MIN_WEIGHT_BYTES=0, _MIN_TERMS_PER_ROW=0),
+    ):
         yield
 
 

@@ -75,6 +75,22 @@ def test_a_step_is_fused_onto_its_products(threads, most_phases):
     assert len(planned.phases) <= most_phases
 
 
+@pytest.mark.parametrize(("threads", "width", "batch"), [(2, 96, 5), (2, 97, 1), (3, 101, 4)])
+def test_a_small_batch_sums_over_each_threads_own_weights(threads, width, batch):
+    sizes = (7, 90, width, 3)
+    (model, step, data), (twin, twin_step, _) = (training("f8", sizes, batch) for _ in range(2))
+    planned = schedule(effects_of(step, *data), threads, TARGETS["host"])
+    shares = [task.shares[0].space for phase in planned.phases for task in phase.tasks]
+    assert (1, batch, 90, width // planned.threads) in shares
+    twin_step(*data)  # effects_of has made one
+    traced = Traced(step)
+    for _ in range(3):
+        traced.on(Native(threads=threads), *data)
+        twin_step(*data)
+    for ours, expected in zip(model.parameters(), twin.parameters(), strict=True):
+        np.testing.assert_allclose(ours.numpy(), expected.numpy(), atol=1e-10)
+
+
 def test_the_ir_prints():
     _, step, batch = training("f4")
     text = tm.jit(step).ir(*batch)

@@ -54,6 +54,8 @@ def split(kernel: Kernel, threads: int, target: Target) -> list[Share]:
     space = kernel.space
     if threads == 1:
         return [Share(space)]
+    if kernel.kind == "matmul" and len(space) > 3 and space[0] == threads:
+        return _shares(space, 0, threads)
     axes = [axis for axis in _independent_axes(kernel) if space[axis] >= 2 * threads]
     if not axes:
         return [Share(space)]
