@@ -47,7 +47,7 @@ def check_choice(name: str, value: Any, *choices: str) -> str:
 
 def in_dtype(data: Any, dtype: np.dtype[Any]) -> Value:
     """A Tensor or an array of `dtype`, copied only if it had another."""
-    operand = data if isinstance(data, Tensor) else as_operand(data)
+    operand = as_operand(data)
     return operand if operand.dtype == dtype else operand.astype(dtype)
 
 

@@ -23,19 +23,6 @@ __all__ = [
     "zeros_",
 ]
 
-__all__ = [
-    "calculate_gain",
-    "constant_",
-    "kaiming_normal_",
-    "kaiming_uniform_",
-    "normal_",
-    "ones_",
-    "uniform_",
-    "xavier_normal_",
-    "xavier_uniform_",
-    "zeros_",
-]
-
 
 def _shape(tensor: Any) -> Shape:
     if not isinstance(tensor, Tensor) or tensor.dtype.kind != "f":

@@ -19,8 +19,6 @@ from tinygrad_mlp.optim.settings import check_keys, check_kind, listed, number, 
 
 __all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
 
-__all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
-
 _Checks: TypeAlias = dict[str, Callable[[str, Any], Any]]
 _positive_whole = partial(whole, least=1)
 

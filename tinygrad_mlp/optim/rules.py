@@ -75,8 +75,8 @@ class SGD(Optimizer):
         if s["momentum"]:
             (v,) = buffers
             v *= s["momentum"]
-            damped = s["dampening"] and s["dampening"] * (1 - 1 // s["t"])  # 0 at the first step
-            v += (1 - damped) * g if s["dampening"] else g
+            # 1 // t is 1 at the first step. Unlike t > 1, it stays a plain number when traced.
+            v += (1 - s["dampening"] * (1 - 1 // s["t"])) * g if s["dampening"] else g
             g = g + s["momentum"] * v if s["nesterov"] else v
         p -= g if s["lr_in_velocity"] else s["lr"] * g
 
@@ -194,6 +194,7 @@ def adam_update(p: Value, g: Value, *buffers: Value, **s: Any) -> None:
     correction = 1 - beta2**t
     if s["eps_root"]:
         v = v + s["eps_root"] * correction
+    # Python's ** 0.5 can differ in the last bit from the square root that a trace makes of it.
     root = math.sqrt(correction) if type(correction) is float else correction**0.5
     p -= (s["lr"] * root / (1 - beta1**t)) * (m / (np.sqrt(v) + s["eps"] * root))
 

@@ -22,15 +22,11 @@ def _linear_input_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Val
     return product(g, weight) if g.ndim <= 2 else (as_rows(g) @ weight).reshape(x.shape)
 
 
-def _linear_weight_rule(g: Value, out: Value, x: Value, weight: Value, *bias: Value) -> Value:
-    return product(g.T, x) if x.ndim == 2 else product(as_rows(g).T, as_rows(x))
-
-
 linear = Op(
     "linear",
     _linear,
     _linear_input_rule,
-    _linear_weight_rule,
+    lambda g, out, x, weight, *bias: product(as_rows(g).T, as_rows(x)),
     lambda g, out, x, weight, bias: g if g.ndim != 2 else quick_total(g, (0,), False),
 )
 
